@@ -1,0 +1,1 @@
+"""Side-by-side measurements. Run one as `python -m benchmarks.NAME`."""

@@ -1,0 +1,56 @@
+"""The `calm` command."""
+
+import os
+import pkgutil
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from calm_service.cli import commands
+from calm_service.errors import CalmError, printable
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(import_module("calm_service").__version__)
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Fit, calibrate, score and serve models that people can read."""
+
+
+def _build_app(first_word: str) -> typer.Typer:
+    """The application, with only the command asked for loaded, to start quickly."""
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    modules = {m.name.rstrip("_"): m.name for m in pkgutil.iter_modules(commands.__path__)}
+    for module in [modules[first_word]] if first_word in modules else modules.values():
+        app.add_typer(import_module(f"{commands.__name__}.{module}").app)
+    return app
+
+
+def main() -> None:
+    try:
+        _build_app(sys.argv[1] if len(sys.argv) > 1 else "")(prog_name="calm")
+    except BrokenPipeError:
+        # The reader has gone, as `head` does; Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except (CalmError, OSError) as error:
+        message = str(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}"
+        lines = map(printable, message.split("\n"))
+        sys.exit("error: " + "\n".join(lines))

@@ -1,0 +1,1 @@
+"""Messages compiled from `protos/` by `scripts/compile_protos.py`."""

@@ -1,0 +1,1 @@
+"""Fitted models of calm-additive and interpret, as ours."""

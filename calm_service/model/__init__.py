@@ -1,0 +1,1 @@
+"""What a model is: curves, rules, terms and the input schema."""

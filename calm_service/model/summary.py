@@ -1,0 +1,83 @@
+"""What a model remembers of its training rows: a few numbers for each feature, and no row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from calm_service.errors import ModelError
+from calm_service.model.arrays import Floats, frozen_floats
+from calm_service.model.schema import Feature
+from calm_service.model.terms import FeatureTerms, ModelTerms
+
+_HISTOGRAM_BINS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureSummary:
+    """`importance` is the mean absolute contribution, about the feature's average.
+
+    `region_shares` has the share of rows that take each curve; the rest take the fallback.
+    `histogram` has the share in each level of a category, or between each two `edges` of a
+    number. The last bin includes its upper edge. With `missing_share` it sums to 1.
+    """
+
+    importance: float
+    region_shares: Floats
+    edges: Floats
+    histogram: Floats
+    missing_share: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name in ("region_shares", "edges", "histogram"):
+            vars(self)[name] = frozen_floats(getattr(self, name), f"a summary's {name}")
+        shares = [self.importance, self.missing_share, *self.region_shares, *self.histogram]
+        if (frozen_floats(shares, "a summary") < 0).any() or (np.diff(self.edges) < 0).any():
+            raise ModelError("a summary has a negative share or unsorted edges")
+
+    def fits(self, feature: Feature, terms: FeatureTerms) -> bool:
+        bins = max(len(self.edges) - 1, 0) if feature.levels is None else len(feature.levels)
+        return len(self.histogram) == bins and len(self.region_shares) == len(terms.curves)
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    rows: int
+    features: tuple[FeatureSummary, ...]
+
+
+def summarize(
+    terms: ModelTerms, schema: Sequence[Feature], X: Floats, weights: Floats | None = None
+) -> Summary:
+    """Summarize the coded rows `X`."""
+    shares = np.full(len(X), 1 / len(X)) if weights is None else weights / weights.sum()
+    features = []
+    for feature, term in zip(schema, terms.features, strict=True):
+        values = X[:, term.feature]
+        edges, histogram = _histogram(feature, values, shares)
+        regions = np.bincount(term.regions(X) + 1, shares, minlength=len(term.curves) + 1)
+        importance = float(np.abs(term.contribution(X) - term.average) @ shares)
+        missing = float(shares[np.isnan(values)].sum())
+        features.append(FeatureSummary(importance, regions[1:], edges, histogram, missing))
+    return Summary(len(X), tuple(features))
+
+
+def _histogram(feature: Feature, values: Floats, shares: Floats) -> tuple[Floats, Floats]:
+    if feature.levels is not None:
+        present, inverse = np.unique(values, return_inverse=True)
+        by_code = dict(zip(present.tolist(), np.bincount(inverse, shares).tolist(), strict=True))
+        return np.empty(0), np.array([by_code.get(code, 0.0) for code in feature.codes.tolist()])
+    finite = values[np.isfinite(values)]
+    if not len(finite):
+        return np.empty(0), np.empty(0)
+    lo, hi = finite.min(), finite.max()
+    if hi - lo < _HISTOGRAM_BINS * 2 and (finite % 1 == 0).all() and abs(hi) < 2**50:
+        edges = np.arange(lo - 0.5, hi + 1)
+    else:
+        # Equal widths would put a heavy-tailed column into one bin, so the outer
+        # half percent at each end gets a bin of its own.
+        inner = np.linspace(*np.quantile(finite, [0.005, 0.995]), _HISTOGRAM_BINS - 1)
+        edges = np.unique([lo, *inner, hi]) if lo < hi else np.array([lo, hi])
+    known = ~np.isnan(values)
+    bins = np.searchsorted(edges[1:-1], values[known], side="right")
+    return edges, np.bincount(bins, shares[known], minlength=len(edges) - 1)

@@ -1,0 +1,1 @@
+"""`Model`: columns go through the kernels and come out as `Scores`."""

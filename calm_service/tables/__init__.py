@@ -1,0 +1,1 @@
+"""NumPy, pandas, Arrow and files, as typed columns."""

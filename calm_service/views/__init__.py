@@ -1,0 +1,1 @@
+"""Text, plots and the report. Given terms and numbers, they score nothing."""

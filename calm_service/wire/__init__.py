@@ -1,0 +1,1 @@
+"""Batches to messages and back, for worker and client alike."""

@@ -1,0 +1,26 @@
+//! `calm_service._kernels`. Its types are declared in `calm_service/_kernels/*.pyi`.
+
+mod boosting;
+mod calibration;
+mod partition;
+mod settings;
+
+use pyo3::prelude::*;
+
+type Register = fn(&Bound<'_, PyModule>) -> PyResult<()>;
+
+#[pymodule]
+fn _kernels(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    settings::register(module)?;
+    let submodules: [(&str, Register); 3] = [
+        ("boosting", boosting::register),
+        ("calibration", calibration::register),
+        ("partition", partition::register),
+    ];
+    for (name, register) in submodules {
+        let submodule = PyModule::new(module.py(), name)?;
+        register(&submodule)?;
+        module.add_submodule(&submodule)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,1 @@
+//! The split search that lowers an effect's heterogeneity.
