@@ -1,0 +1,79 @@
+"""What a curve fitter is: the contract that `"boost"`, `"ebm"` and a user's own all keep."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calm_service.errors import ModelError
+from calm_service.model.arrays import Booleans, Floats
+from calm_service.model.curve import Curve
+
+Task: TypeAlias = Literal["regression", "classification"]
+
+
+@dataclass(frozen=True)
+class FitterContext:
+    """The masked columns that a fitter will get.
+
+    A column's type is its feature's: `"continuous"`, or `"nominal"` for a category.
+    `sources` has the (index, name) of the feature that each column comes from.
+    """
+
+    task: Task
+    dim: int
+    feature_names: tuple[str, ...]
+    feature_types: tuple[str, ...]
+    sources: tuple[tuple[int, str], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class AdditiveTerms:
+    """A score: `intercept` plus, for each column, its curve when active, else `inactive[c]`."""
+
+    intercept: float
+    columns: Sequence[Curve]
+    inactive: Floats
+    link: Literal["identity", "logit"] = "identity"
+
+    def __post_init__(self) -> None:
+        inactive = np.asarray(self.inactive, dtype=np.float64)
+        if inactive.shape != (len(self.columns),):
+            raise ModelError(
+                f"{len(self.columns)} columns need as many inactive values, "
+                f"not an array of shape {inactive.shape}"
+            )
+        vars(self).update(inactive=inactive)
+
+
+class NoCurvesError(ModelError, NotImplementedError):
+    """The model's fitter predicts, but does not say what its curves are."""
+
+    @classmethod
+    def of(cls, fitter: object) -> "NoCurvesError":
+        return cls(
+            f"{type(fitter).__name__} has no curves(), so the model predicts "
+            "but can be neither drawn nor saved"
+        )
+
+
+class MaskedFitter:
+    """An additive model over the masked design: one column for each (feature, region).
+
+    `X` holds coded values, with zero where `mask` is false and NaN where an active value is
+    missing. When classifying, `y` is 0 or 1. A `fit` that has a `sample_weight` parameter is
+    given the rows' weights, where there are any.
+    """
+
+    def fit(self, X: Floats, y: Floats, mask: Booleans) -> Any:
+        raise NotImplementedError
+
+    def predict(self, X: Floats, mask: Booleans) -> ArrayLike:
+        """A value for each row; when classifying, the positive class's probability."""
+        raise NotImplementedError
+
+    def curves(self) -> AdditiveTerms:
+        """The fitted model as functions. Optional, but needed to draw or save it."""
+        raise NoCurvesError.of(self)

@@ -1,0 +1,73 @@
+"""Teachers and curve fitters by name."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any, TypeAlias
+
+from calm_service.engine.fitters import MaskedFitter
+from calm_service.errors import quoted
+
+Params: TypeAlias = Mapping[str, Any] | None
+
+
+class Registry:
+    """Factories by name. A built-in one is `"module:function"`, imported when first used."""
+
+    def __init__(self, kind: str, **built_in: str) -> None:
+        self.kind = kind
+        self._factories: dict[str, Callable[..., Any] | str] = dict(built_in)
+
+    def register(self, name: str, factory: Callable[..., Any]) -> None:
+        if not callable(factory):
+            raise TypeError(f"a {self.kind}'s factory must be callable, but is {factory!r}")
+        self._factories[name] = factory
+
+    def build(self, name: str, first: object, params: Params, random_state: int | None) -> Any:
+        """`factory(first, **params)`, with the seed where it is accepted and not in `params`."""
+        if name not in self._factories:
+            known = ", ".join(map(quoted, sorted(self._factories)))
+            raise ValueError(f"unknown {self.kind} {quoted(name)}; registered are {known}")
+        factory = self._factories[name]
+        if isinstance(factory, str):
+            module, function = factory.split(":")
+            factory = getattr(import_module(f"{__package__}.{module}"), function)
+        assert callable(factory)
+        return factory(first, **seeded(factory, params, random_state))
+
+
+TEACHERS = Registry(
+    "teacher",
+    hgb="teachers.trees:histogram_boosting",
+    xgb="teachers.trees:xgboost",
+    mlp="teachers.neural:Perceptron",
+)
+CURVE_FITTERS = Registry("curve_fitter", boost="boosting:BoostFitter", ebm="ebm:MaskedEBM")
+
+
+def register_teacher(name: str, factory: Callable[..., object]) -> None:
+    """Let `teacher=name` mean `factory(task, **teacher_params)`.
+
+    It returns an object with `fit(X, y)`, `forward(X)` and, optionally, `jac(X)`.
+    """
+    TEACHERS.register(name, factory)
+
+
+def register_curve_fitter(name: str, factory: Callable[..., MaskedFitter]) -> None:
+    """Let `curve_fitter=name` mean `factory(context, **curve_fitter_params)`."""
+    if name == "surrogate":
+        raise ValueError('the name "surrogate" is reserved for the built-in surrogate')
+    CURVE_FITTERS.register(name, factory)
+
+
+def accepts(function: Callable[..., Any], keyword: str) -> bool:
+    """Whether `function` takes `keyword`, by name or through `**params`."""
+    parameters = inspect.signature(function).parameters.values()
+    return any(p.name == keyword or p.kind is p.VAR_KEYWORD for p in parameters)
+
+
+def seeded(factory: Callable[..., Any], params: Params, random_state: int | None) -> dict[str, Any]:
+    """`params`, with `random_state` added where `factory` accepts it."""
+    if random_state is not None and accepts(factory, "random_state"):
+        return {"random_state": random_state, **(params or {})}
+    return dict(params or {})
