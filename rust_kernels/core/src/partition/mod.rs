@@ -1,1 +1,8 @@
-//! The split search that lowers an effect's heterogeneity.
+//! The split search behind a teacher's proposals: which condition makes the rows of a region
+//! agree most on a feature's effect.
+
+mod moments;
+mod search;
+
+pub use moments::LocalEffects;
+pub use search::{Conditioner, Split, best_split};
