@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
-
 from calm_service.engine.effects.local import LocalEffects
+from numpy.typing import NDArray
 
 def heterogeneity(local: LocalEffects, rows: NDArray[np.uintp]) -> float:
     """How much `rows` disagree with their mean curve; infinite where they are too few to tell."""

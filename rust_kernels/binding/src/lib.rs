@@ -2,8 +2,12 @@
 
 mod boosting;
 mod calibration;
+mod columns;
+mod inputs;
 mod partition;
+mod scoring;
 mod settings;
+mod terms;
 
 use pyo3::prelude::*;
 
@@ -12,6 +16,9 @@ type Register = fn(&Bound<'_, PyModule>) -> PyResult<()>;
 #[pymodule]
 fn _kernels(module: &Bound<'_, PyModule>) -> PyResult<()> {
     settings::register(module)?;
+    inputs::register(module)?;
+    terms::register(module)?;
+    scoring::register(module)?;
     let submodules: [(&str, Register); 3] = [
         ("boosting", boosting::register),
         ("calibration", calibration::register),

@@ -1,0 +1,104 @@
+//! From logits to probabilities, calibrated per category.
+
+use super::{BLOCK_ROWS, VALUES_PER_THREAD};
+use crate::input::{Column, LevelReader, Levels};
+use crate::math::sigmoid;
+use crate::simd::{Backend, Kernel, Lanes};
+use crate::threads;
+
+/// `clip(sigmoid(slope · logit + bias))`, with a slope and a bias for each category.
+pub struct Calibrator {
+    categories: Levels,
+    /// By slot.
+    lines: Vec<(f64, f64)>,
+    clip: (f64, f64),
+}
+
+impl Calibrator {
+    /// `lines` has each category's slope and bias, then those for any other value.
+    pub fn new(categories: Levels, mut lines: Vec<(f64, f64)>, clip: (f64, f64)) -> Self {
+        let other = lines[categories.missing() as usize];
+        lines.resize(categories.unreadable() as usize + 1, other);
+        Self { categories, lines, clip }
+    }
+
+    /// With no column, every row takes the line for other values.
+    pub fn on<'a>(&'a self, category: Option<&'a Column<'a>>) -> Calibration<'a> {
+        let reader = category.map(|column| LevelReader::new(&self.categories, column));
+        Calibration { calibrator: self, reader }
+    }
+}
+
+/// A calibrator and the column of categories that it is applied to.
+pub struct Calibration<'a> {
+    calibrator: &'a Calibrator,
+    reader: Option<LevelReader<'a>>,
+}
+
+impl Calibration<'_> {
+    pub fn apply(&self, backend: Backend, threads: usize, logits: &[f64], out: &mut [f64]) {
+        let blocks = logits.chunks(BLOCK_ROWS).zip(out.chunks_mut(BLOCK_ROWS)).enumerate();
+        threads::share(
+            threads.min(logits.len() / VALUES_PER_THREAD),
+            blocks,
+            || vec![0; logits.len().min(BLOCK_ROWS)],
+            |slots, (index, (logits, out))| {
+                let slots = &mut slots[..logits.len()];
+                backend.run(Apply {
+                    calibration: self,
+                    start: index * BLOCK_ROWS,
+                    logits,
+                    slots,
+                    out,
+                });
+            },
+        );
+    }
+}
+
+struct Apply<'a> {
+    calibration: &'a Calibration<'a>,
+    start: usize,
+    logits: &'a [f64],
+    slots: &'a mut [u32],
+    out: &'a mut [f64],
+}
+
+impl Kernel for Apply<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<L: Lanes>(self) {
+        fill::<L>(Some(self.calibration), self.start, self.logits, self.slots, self.out);
+    }
+}
+
+/// The probabilities of the block of `logits` at row `start`. `slots` is scratch.
+#[inline(always)]
+pub(super) fn fill<L: Lanes>(
+    calibration: Option<&Calibration>,
+    start: usize,
+    logits: &[f64],
+    slots: &mut [u32],
+    out: &mut [f64],
+) {
+    let Some(Calibration { calibrator, reader }) = calibration else {
+        for (probability, &logit) in out.iter_mut().zip(logits) {
+            *probability = sigmoid(logit);
+        }
+        return;
+    };
+    match reader {
+        Some(reader) => reader.read::<L>(start, out, slots),
+        None => slots.fill(calibrator.categories.missing()),
+    }
+    for ((shifted, &logit), &slot) in out.iter_mut().zip(logits).zip(&*slots) {
+        let (slope, bias) = calibrator.lines[slot as usize];
+        // Keeping the logit finite spares a slope of zero from making NaN.
+        *shifted = slope * logit.clamp(f64::MIN, f64::MAX) + bias;
+    }
+    let (least, most) = calibrator.clip;
+    for probability in out {
+        *probability = sigmoid(*probability).clamp(least, most);
+    }
+}
