@@ -74,9 +74,10 @@ class Curve:
         )
 
     def __call__(self, v: ArrayLike) -> Floats:
-        values = np.asarray(v, dtype=np.float64)
+        values = np.array(v, dtype=np.float64, order="C")
         if self.fn is None:
-            return _kernels.evaluate_curve(self, values.reshape(-1)).reshape(values.shape)
+            _kernels.apply_curve(self, values)
+            return values
         exact = np.asarray(self.fn(values), dtype=np.float64)
         return exact if self.missing is None else np.where(np.isnan(values), self.missing, exact)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from calm_service.errors import ModelError
 from calm_service.model.arrays import Floats, frozen_floats
@@ -45,6 +46,10 @@ class Summary:
     rows: int
     features: tuple[FeatureSummary, ...]
 
+    def fits(self, schema: Sequence[Feature], terms: ModelTerms) -> bool:
+        fitting = map(FeatureSummary.fits, self.features, schema, terms.features)
+        return len(self.features) == len(schema) and all(fitting)
+
 
 def summarize(
     terms: ModelTerms, schema: Sequence[Feature], X: Floats, weights: Floats | None = None
@@ -55,7 +60,7 @@ def summarize(
     for feature, term in zip(schema, terms.features, strict=True):
         values = X[:, term.feature]
         edges, histogram = _histogram(feature, values, shares)
-        regions = np.bincount(term.regions(X) + 1, shares, minlength=len(term.curves) + 1)
+        regions = _totals(term.regions(X) + 1, shares, len(term.curves) + 1)
         importance = float(np.abs(term.contribution(X) - term.average) @ shares)
         missing = float(shares[np.isnan(values)].sum())
         features.append(FeatureSummary(importance, regions[1:], edges, histogram, missing))
@@ -76,8 +81,13 @@ def _histogram(feature: Feature, values: Floats, shares: Floats) -> tuple[Floats
     else:
         # Equal widths would put a heavy-tailed column into one bin, so the outer
         # half percent at each end gets a bin of its own.
-        inner = np.linspace(*np.quantile(finite, [0.005, 0.995]), _HISTOGRAM_BINS - 1)
+        first, last = np.quantile(finite, [0.005, 0.995])
+        inner = np.linspace(first, last, _HISTOGRAM_BINS - 1)
         edges = np.unique([lo, *inner, hi]) if lo < hi else np.array([lo, hi])
     known = ~np.isnan(values)
     bins = np.searchsorted(edges[1:-1], values[known], side="right")
-    return edges, np.bincount(bins, shares[known], minlength=len(edges) - 1)
+    return edges, _totals(bins, shares[known], len(edges) - 1)
+
+
+def _totals(bins: NDArray[np.intp], shares: Floats, count: int) -> Floats:
+    return np.bincount(bins, shares, minlength=count).astype(np.float64)

@@ -1,0 +1,29 @@
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+
+from benchmarks.tables import SHARED
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real tables and reference values, which is not part of the project."""
+    if not (SHARED / "data").is_dir():
+        pytest.skip("the real tables in ../shared are absent")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def run_calm():
+    """Run the real command, and return the finished process."""
+
+    def run(*args, input=None, **options):
+        command = [sys.executable, "-m", "calm_service", *map(str, args)]
+        return subprocess.run(command, input=input, capture_output=True, text=True, **options)
+
+    return run
