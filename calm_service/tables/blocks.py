@@ -1,0 +1,70 @@
+"""What a reader of any format is asked for, and what it gives."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from calm_service.errors import InputError, quoted
+from calm_service.tables.columns import folded, match_names
+from calm_service.tables.number_marks import NumberMarks
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The columns to read. Each that is named must be there, and comes back under that name."""
+
+    inputs: tuple[str, ...] = ()
+    extra: tuple[str, ...] = ()
+    """Matched one by one, since one may be an input in another spelling."""
+    others: bool = False
+    """Whether every other column that has a name is read too, all in the file's order."""
+    partition: tuple[str, ...] = ()
+    """Columns that the file's folders give, where the file does not."""
+
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.inputs, *self.extra]))
+
+    def pick(self, names: Sequence[str]) -> dict[str, int]:
+        """Where each selected column is among the file's."""
+        held = set(map(folded, names))
+        available = [*names, *(key for key in self.partition if folded(key) not in held)]
+        found = list(zip(self.inputs, match_names(available, self.inputs), strict=True))
+        found += [(name, match_names(available, [name])[0]) for name in self.extra]
+        picked = {name: index for name, index in found if index < len(names)}
+        if not self.others:
+            return picked
+        taken = set(picked.values())
+        rest = [(n.strip(), i) for i, n in enumerate(names) if n.strip() and i not in taken]
+        columns = sorted([*picked.items(), *rest], key=lambda column: column[1])
+        for name, count in Counter(name for name, _ in columns).items():
+            if count > 1:
+                raise InputError(f"{count} columns are named {quoted(name)}")
+        return dict(columns)
+
+
+class BrokenRow(NamedTuple):
+    """A row that could not be split into its cells."""
+
+    reason: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of one file. A reader gives at least one block, even of no rows."""
+
+    cells: pa.Table
+    """As the file has them: all text, for CSV."""
+    broken: dict[int, BrokenRow] = field(default_factory=dict)
+    """By place in `cells`, where such a row is all null."""
+    blank_rows: int = 0
+    """How many were left out."""
+    marks: NumberMarks | None = None
+    """How the file writes numbers, if it is one that holds only text."""
+    first_row: int = 0
+    progress: float = 0.0
+    """The share of the file read so far, where that is known."""

@@ -1,0 +1,70 @@
+"""Parquet and Arrow IPC, which carry their own types."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from calm_service.errors import InputError
+from calm_service.tables.blocks import Block, Selection
+from calm_service.tables.options import TableOptions
+from calm_service.tables.sources import Source
+
+_BLOCK_ROWS = 1 << 16
+_BLOCK_CELLS = 1 << 20
+
+
+def read_parquet(source: Source, _: TableOptions, selection: Selection) -> Iterator[Block]:
+    from pyarrow import parquet
+
+    with source.open() as stream:
+        if not stream.seekable():
+            raise InputError("Parquet cannot be read from a pipe, or from a compressed file")
+        # A buffer makes it read page by page, not a whole row group at once.
+        file = parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
+        schema = file.schema_arrow
+        picked = {name: schema.names[i] for name, i in selection.pick(schema.names).items()}
+        total, done = file.metadata.num_rows, 0
+        if not total:
+            yield _block(schema.empty_table(), picked, 1.0)
+            return
+        columns = list(dict.fromkeys(picked.values()))
+        for batch in file.iter_batches(_block_rows(picked), columns=columns, use_threads=False):
+            done += len(batch)
+            yield _block(pa.Table.from_batches([batch]), picked, done / total)
+
+
+def read_arrow(source: Source, _: TableOptions, selection: Selection) -> Iterator[Block]:
+    with source.open() as stream:
+        if stream.seekable() and stream.read_at(6, 0) == b"ARROW1":
+            schema = pa.ipc.open_file(stream).schema
+            indexes = selection.pick(schema.names)
+            only = pa.ipc.IpcReadOptions(included_fields=sorted(set(indexes.values())))
+            file = pa.ipc.open_file(stream, options=only)
+            count = file.num_record_batches
+            batches = ((file.get_batch(i), (i + 1) / count) for i in range(count))
+        else:
+            if stream.seekable():
+                stream.seek(0)
+            reader = pa.ipc.open_stream(stream)
+            schema, indexes = reader.schema, selection.pick(reader.schema.names)
+            batches = ((batch, 0.0) for batch in reader)
+        picked = {name: schema.names[index] for name, index in indexes.items()}
+        rows, empty = _block_rows(picked), True
+        for batch, progress in batches:
+            # Unlike Parquet's, these buffers come straight from the file, and may be damaged.
+            table = pa.Table.from_batches([batch])
+            table.validate(full=True)
+            for start in range(0, len(table), rows):
+                empty = False
+                yield _block(table.slice(start, rows), picked, progress)
+        if empty:
+            yield _block(schema.empty_table(), picked, 1.0)
+
+
+def _block_rows(picked: dict[str, str]) -> int:
+    return min(_BLOCK_ROWS, _BLOCK_CELLS // max(len(picked), 1) + 1)
+
+
+def _block(table: pa.Table, picked: dict[str, str], progress: float) -> Block:
+    cells = table.select(list(picked.values())).rename_columns(list(picked))
+    return Block(cells.replace_schema_metadata(), progress=progress)

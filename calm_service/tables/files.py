@@ -1,0 +1,180 @@
+"""Reading table files: the one way in for every command."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
+
+import pyarrow as pa
+
+from calm_service.errors import InputError
+from calm_service.model.schema import Schema
+from calm_service.tables.blocks import Block, Selection
+from calm_service.tables.columns import folded, match_names
+from calm_service.tables.number_marks import as_written
+from calm_service.tables.options import TableOptions
+from calm_service.tables.sources import (
+    EXTENSIONS,
+    STANDARD_STREAM,
+    UNSUPPORTED,
+    Location,
+    Source,
+    find_sources,
+    split_name,
+)
+from calm_service.tables.text_arrays import is_text, text_array
+
+# Each is imported when first used.
+_READERS = {
+    "csv": ("csv_reader", "read_csv"),
+    "jsonl": ("json_reader", "read_json_lines"),
+    "parquet": ("columnar_readers", "read_parquet"),
+    "arrow": ("columnar_readers", "read_arrow"),
+}
+
+
+class FileError(InputError):
+    """An `InputError` whose message names the file, and counts its data rows from 1."""
+
+    def __init__(self, reason: str, row: int | None, column: str | None, file: str = "") -> None:
+        super().__init__(reason, row, column)
+        self.args = (f"{file}: {reason}" if row is None else f"{file}, row {row + 1}: {reason}",)
+        self.file = file
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return type(self), (self.reason, self.row, self.column, self.file)
+
+
+@contextmanager
+def naming_file(file: Location, first_row: int = 0) -> Iterator[None]:
+    """Make an `InputError` about a table, which starts at the file's `first_row`, name the file."""
+    try:
+        yield
+    except FileError:
+        raise
+    except InputError as error:
+        name = "standard input" if file == STANDARD_STREAM else os.fspath(file)
+        row = None if error.row is None else first_row + error.row
+        raise FileError(error.reason, row, error.column, name) from None
+
+
+def format_of(source: Source, options: TableOptions) -> str:
+    extension = split_name(source.path)[1]
+    if extension in UNSUPPORTED and not options.format:
+        raise FileError(f"{extension} files are not read: save it as CSV", None, None, source.name)
+    return options.format or EXTENSIONS.get(extension, "csv")
+
+
+def read_blocks(source: Source, options: TableOptions, selection: Selection) -> Iterator[Block]:
+    """A file's selected columns, untyped, in blocks of a few megabytes."""
+    module, function = _READERS[format_of(source, options)]
+    read: Callable[[Source, TableOptions, Selection], Iterator[Block]]
+    read = getattr(import_module(f"{__package__}.{module}"), function)
+    blocks = read(source, options, replace(selection, partition=tuple(source.partition)))
+    first_row = 0
+    while True:
+        with naming_file(source.name, first_row):
+            try:
+                block = next(blocks, None)
+            except (pa.ArrowException, OSError) as error:
+                raise InputError(f"the file cannot be read: {error}") from None
+        if block is None:
+            return
+        yield replace(
+            block, cells=_with_partition(block.cells, source, selection), first_row=first_row
+        )
+        first_row += len(block.cells)
+
+
+def _with_partition(cells: pa.Table, source: Source, selection: Selection) -> pa.Table:
+    keys = list(source.partition)
+    names = [name for name in selection.wanted if name not in cells.column_names]
+    if selection.others:
+        held = set(map(folded, [*cells.column_names, *names]))
+        names += [key for key in keys if folded(key) not in held]
+    for name in names:
+        (index,) = match_names(keys, [name])
+        value = text_array([source.partition[keys[index]]])[0]
+        cells = cells.append_column(name, pa.repeat(value, len(cells)))
+    return cells
+
+
+def numeric_names(schema: Schema) -> list[str]:
+    return [f.name for f in schema if f.kind in ("number", "numeric_level")]
+
+
+def read_table(
+    path: Location,
+    options: TableOptions,
+    schema: Schema | None = None,
+    *,
+    extra: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    drop: Sequence[str] = (),
+) -> pa.Table:
+    """A whole file, glob or folder. Columns that are asked for come back under the names given.
+
+    With a `schema`, those are its features, typed by it, and then `extra`. Without one they are
+    all but `drop`. A CSV column that is no feature has its type inferred, and may mix numbers
+    with other text only if it is in `categorical`.
+    """
+    features = [feature.name for feature in schema or ()]
+    selection = Selection(tuple(features), (*extra, *categorical, *drop), others=schema is None)
+    written: list[pa.Table] = []
+    plain, starts, untyped, rows = [], {}, set[str](), 0
+    for source in find_sources(path):
+        cells, block = _whole_file(source, options, selection)
+        cells = cells.drop_columns(list(dict.fromkeys(drop)))
+        guessed = [name for name in cells.column_names if name not in features]
+        untyped.update(n for n in guessed if block.marks or n in source.partition)
+        written.append(cells)
+        starts[rows] = source.name
+        rows += len(cells)
+        with naming_file(source.name):
+            numbers = numeric_names(schema or ()) + guessed
+            plain.append(block.marks.plain(cells, numbers) if block.marks else cells)
+    with naming_file(path):
+        cells, numbers_plain = _joined(written), _joined(plain)
+    try:
+        return _typed(cells, numbers_plain, schema or (), untyped, categorical)
+    except InputError as error:
+        start = max(start for start in starts if start <= (error.row or 0))
+        with naming_file(starts[start], -start):
+            raise as_written(error, cells, numbers_plain) from None
+
+
+def _whole_file(
+    source: Source, options: TableOptions, selection: Selection
+) -> tuple[pa.Table, Block]:
+    tables = []
+    for block in read_blocks(source, options, selection):
+        for row, broken in block.broken.items():
+            raise FileError(broken.reason, block.first_row + row, None, source.name)
+        tables.append(block.cells)
+    with naming_file(source.name):
+        return _joined(tables), block
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    if any(set(table.column_names) != set(tables[0].column_names) for table in tables):
+        raise InputError("the files do not all have the same columns")
+    try:
+        return pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise InputError(f"a column changes its type: {error}") from None
+
+
+def _typed(
+    cells: pa.Table, plain: pa.Table, schema: Schema, untyped: set[str], categorical: Sequence[str]
+) -> pa.Table:
+    from calm_service.tables.text_typing import as_numbers, inferred
+
+    numbers, columns = numeric_names(schema), {}
+    for name, column in zip(cells.column_names, cells.columns, strict=True):
+        if is_text(column.type) and name in numbers:
+            column = as_numbers(name, plain[name])
+        elif is_text(column.type) and name in untyped:
+            column = inferred(name, column, plain[name], may_mix=name in categorical)
+        columns[name] = column
+    return pa.table(columns)

@@ -1,0 +1,144 @@
+"""The files that a path, a glob, a folder or a URI stands for."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeAlias
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from calm_service.errors import InputError
+
+Location: TypeAlias = str | os.PathLike[str]
+
+STANDARD_STREAM = "-"
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+EXTENSIONS = {
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".arrow": "arrow",
+    ".arrows": "arrow",
+    ".feather": "arrow",
+    ".ipc": "arrow",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+}
+UNSUPPORTED = (".xlsx", ".xls", ".ods", ".zip", ".xz", ".7z")
+_WILDCARD = re.compile(r"[*?\[]")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+def split_name(path: str) -> tuple[str, str, str | None]:
+    """A path's stem, lower-case extension and compression: `a/b.CSV.gz` has `a/b` and `.csv`."""
+    stem, extension = os.path.splitext(path)  # noqa: PTH122 (it may be a key in an object store)
+    if compression := COMPRESSIONS.get(extension.lower()):
+        return *split_name(stem)[:2], compression
+    return stem, extension.lower(), None
+
+
+@dataclass(frozen=True)
+class Source:
+    """One input file."""
+
+    name: str
+    """As messages show it."""
+    path: str
+    filesystem: Any = None
+    """`None` for this machine's."""
+    size: int = 0
+    modified: int | None = None
+    relative: str | None = None
+    """The path below the folder or the glob's fixed part. `None` for a file named outright."""
+    partition: dict[str, str | None] = field(default_factory=dict)
+    """The columns that `key=value` folders stand for."""
+
+    @property
+    def compression(self) -> str | None:
+        return split_name(self.path)[2]
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        """The file's bytes, decompressed."""
+        if self.path == STANDARD_STREAM:
+            file = pa.PythonFile(os.fdopen(os.dup(sys.stdin.fileno()), "rb"), "r")
+        elif self.filesystem is not None:
+            file = self.filesystem.open_input_file(self.path)
+        elif Path(self.path).is_file():
+            file = pa.OSFile(self.path)
+        else:
+            file = pa.PythonFile(Path(self.path).open("rb"), "r")  # noqa: SIM115
+        with pa.input_stream(file, compression=self.compression) as stream:
+            yield stream
+
+
+def find_sources(location: Location) -> list[Source]:
+    """Every file at `location`, in the order of their names, with numbers by value."""
+    text = os.fspath(location)
+    if text == STANDARD_STREAM:
+        return [Source("standard input", text)]
+    if Path(text).exists() and not Path(text).is_dir():
+        status = Path(text).stat()
+        return [Source(text, text, None, status.st_size, status.st_mtime_ns)]
+    try:
+        sources = sorted(_listed(text), key=_natural_order)
+    except pa.ArrowException as error:
+        raise InputError(f"{text}: {error}") from None
+    if not sources:
+        raise InputError(f"{text}: there is no such file, nor any file in such a folder")
+    return sources
+
+
+def _listed(text: str) -> Iterator[Source]:
+    from pyarrow import fs  # Slow to import, and one local file does without it.
+
+    is_uri = "://" in text
+    filesystem, path = fs.FileSystem.from_uri(text if is_uri else Path(text).absolute())
+    found = filesystem.get_file_info(path)
+    remote = None if isinstance(filesystem, fs.LocalFileSystem) else filesystem
+    if found.is_file:
+        yield Source(text, path, remote, found.size, found.mtime_ns)
+        return
+    folder, pattern = PurePosixPath(path), list[str]()
+    while _WILDCARD.search(str(folder)) and found.type != fs.FileType.Directory:
+        folder, pattern = folder.parent, [folder.name, *pattern]
+        found = filesystem.get_file_info(str(folder))
+    shown = text.rstrip("/").split("/")
+    shown = shown[: len(shown) - len(pattern)]
+
+    selector = fs.FileSelector(str(folder), allow_not_found=True, recursive=True)
+    for entry in filesystem.get_file_info(selector):
+        parts = PurePosixPath(entry.path).relative_to(folder).parts
+        if any(part.startswith((".", "_")) and "=" not in part for part in parts):
+            continue
+        if entry.is_file and _matches(parts, pattern):
+            name, relative = "/".join([*shown, *parts]), "/".join(parts)
+            partition = _partition(parts[:-1])
+            yield Source(name, entry.path, remote, entry.size, entry.mtime_ns, relative, partition)
+
+
+def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether a glob matches a path or a folder above it."""
+    if not pattern or not parts:
+        return not pattern
+    if pattern[0] == "**":
+        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
+    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+
+
+def _partition(folders: Sequence[str]) -> dict[str, str | None]:
+    pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
+    return {unquote(k): None if v == _NULL_PARTITION else unquote(v) for k, v in pairs}
+
+
+def _natural_order(source: Source) -> tuple[list[int | str], str]:
+    pieces = re.split(r"([0-9]+)", source.path)
+    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], source.path

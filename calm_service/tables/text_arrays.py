@@ -1,0 +1,27 @@
+"""Arrow text, built and read through its buffers.
+
+`pyarrow.array` imports pandas where that is installed, which takes longer than a small job.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+
+def text_array(values: Sequence[str | None]) -> pa.Array:
+    encoded = [(value or "").encode(errors="replace") for value in values]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    valid = np.packbits(np.array([v is not None for v in values], bool), bitorder="little")
+    buffers = map(pa.py_buffer, (valid, offsets, b"".join(encoded)))
+    return pa.Array.from_buffers(pa.string(), len(values), list(buffers))
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def holds_any(column: pa.ChunkedArray, characters: bytes) -> bool:
+    """A quick look at a `string` column's bytes. It may see cells that were sliced away."""
+    texts = (chunk.buffers()[2].to_pybytes() for chunk in column.chunks if len(chunk))
+    return any(character in text for text in texts for character in characters)

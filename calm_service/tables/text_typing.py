@@ -1,0 +1,49 @@
+"""Types for the text columns of a file, where no model gives them."""
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from calm_service.errors import InputError
+from calm_service.model.schema import Feature
+from calm_service.tables.coding import encode
+from calm_service.tables.number_marks import NUMBER_LIKE
+
+# Digits that a number would not keep: leading zeros, or more than a float64 holds.
+_IDENTIFIER = "^(0[0-9]+|[0-9]{17,})$"
+
+
+def as_numbers(name: str, text: pa.ChunkedArray) -> pa.Array:
+    """Text as float64, by the rules by which it is scored. Missing values become null."""
+    return pa.array(encode({name: text}, (Feature(name),))[:, 0], from_pandas=True)
+
+
+def inferred(name: str, text: pa.ChunkedArray, plain: pa.ChunkedArray, may_mix: bool) -> pa.Array:
+    """`text` as integers, floats, booleans or trimmed text. `plain` has its numbers normalised.
+
+    Numbers with some other text among them are an error unless `may_mix`: one stray cell would
+    otherwise turn a measurement into a category.
+    """
+    text = compute.utf8_trim_whitespace(text)
+    text = compute.if_else(compute.equal(text, ""), None, text).combine_chunks()
+    values = text.unique().drop_null()
+    if len(values) and _share(values, "(?i)^(true|false)$") == 1:
+        return compute.equal(compute.ascii_lower(text), "true")
+    if _share(values, _IDENTIFIER) > 0:
+        return text
+    try:
+        numbers = as_numbers(name, plain)
+    except InputError as error:
+        if may_mix or _share(values, NUMBER_LIKE) <= 0.5:
+            return text
+        raise InputError(
+            f"{error.reason} (most of the column is numbers)", error.row, name
+        ) from None
+    known = np.asarray(numbers.drop_null())
+    if len(known) and np.all(np.abs(known) < 2**53) and np.all(known % 1 == 0):
+        return numbers.cast(pa.int64())
+    return numbers
+
+
+def _share(values: pa.Array, pattern: str) -> float:
+    return compute.mean(compute.match_substring_regex(values, pattern)).as_py() or 0.0

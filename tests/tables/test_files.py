@@ -1,0 +1,236 @@
+import gzip
+import json
+import pickle
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from calm_service import Feature, InputError
+from calm_service.tables import text_lines
+from calm_service.tables.files import naming_file, read_table
+from calm_service.tables.options import TableOptions
+
+SCHEMA = (Feature("temp"), Feature("count"), Feature("plan", ("007", "basic, old")))
+CLEAN = 'id,temp,count,plan\n01,0.25,1200,007\n02,-1.5,3,"basic, old"\n03,,7,007\n'
+EXPECTED = {"temp": [0.25, -1.5, None], "count": [1200, 3, 7], "plan": ["007", "basic, old", "007"]}
+SEMICOLONS = "id;temp;count;plan\n01;0,25;1200;007\n02;-1,5;3;basic, old\n03;;7;007\n"
+HEADER, BODY = CLEAN.split("\n", 1)
+
+SAVED = {
+    "clean": CLEAN,
+    "a byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "decimal commas": SEMICOLONS,
+    "semicolons and points": SEMICOLONS.replace("0,", "0.").replace("1,", "1."),
+    "tabs": SEMICOLONS.replace(";", "\t"),
+    "bars": SEMICOLONS.replace(";", "|"),
+    "blank rows": CLEAN.replace("\n02", "\n\n   \n,,,\n02") + ",,,\n\n",
+    "only a row of separators": CLEAN + ",,,\n",
+    "a title": "Rides, by hour\n\n" + CLEAN,
+    "a padded title": "Rides,,,\n,,,\n" + CLEAN,
+    "Excel's separator line": "sep=;\n" + SEMICOLONS,
+    "padded names in another case": "ID , Temp ,COUNT, plan \n" + BODY,
+    "spaces after commas": CLEAN.replace(",", ", ").replace(",  ", ", "),
+    "a separator ending each line": CLEAN.replace("\n", ",\n"),
+    "a separator ending each row": HEADER + "\n" + BODY.replace("\n", ",\n"),
+    "a separator ending the header": HEADER + ",\n" + BODY,
+    "a cell of two lines": CLEAN.replace("02,", '"0\n2",'),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, schema=SCHEMA, name="rides.csv", how=None, **options):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_table(path, TableOptions(**options), schema, **(how or {})).to_pydict()
+
+    return read
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_as_people_save_it_gives_the_clean_result(read, form):
+    assert read(SAVED[form]) == EXPECTED
+    assert read(SAVED[form], None, how={"extra": list(EXPECTED), "drop": ["id"]}) == EXPECTED
+
+
+@pytest.mark.parametrize("form", ["clean", "decimal commas", "a title", "a padded title", "tabs"])
+def test_the_header_is_found_with_no_names_to_look_for(read, form):
+    assert read(SAVED[form], None) == {"id": ["01", "02", "03"], **EXPECTED}
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+        (BODY, {"names": HEADER.split(",")}),
+        ("A title\n" + BODY, {"names": HEADER.split(",")}),
+        ("a,b,c,d\n" + BODY, {"names": HEADER.split(","), "skip": 1}),
+        (SEMICOLONS.replace(";", ":"), {"separator": ":"}),
+        (SEMICOLONS.replace("1200", "1.200"), {"thousands": "."}),
+        (SEMICOLONS.replace("1200", "1\u00a0200"), {"thousands": "space"}),
+        (CLEAN.replace("1200", '"1,200"'), {"thousands": ","}),
+        (CLEAN.replace("0.25", '"0,25"').replace("-1.5", '"-1,5"'), {"decimal": ","}),
+    ],
+)
+def test_a_flag_settles_what_the_file_does_not(read, content, options):
+    with pytest.raises(InputError):
+        read(content)
+    assert read(content, **options) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("-1.5", "warm"), 'rides.csv, row 2: "temp" needs a number, but is "warm"'),
+        (SEMICOLONS.replace("1200", "1.200"), 'row 1: "count" .* "1.200"; --decimal and --thou'),
+        (CLEAN.replace("1200", '"1,200"'), 'row 1: "count" .* "1,200"; --decimal and --thou'),
+        ("temp;count;plan\n1;5;x\n1;2.143;x\n", 'row 2: "count" is "2.143", .* two ways: give --d'),
+        (CLEAN.replace("1200", "1,200"), "row 1: it has 5 cells, not 4"),
+        (CLEAN + "04,1\n", "row 4: it has 2 cells, not 4"),
+        (CLEAN.replace("1200,007", '1200,"007'), "row 1: a quote is not closed"),
+        (CLEAN.replace("7,007", '7,"007'), "row 3: a quote is not closed"),
+        (CLEAN.replace("temp", "heat"), 'rides.csv: there is no column "temp"'),
+        (CLEAN.replace("id", "temp"), '"temp" could be any of'),
+        (SEMICOLONS.replace(";", ":").replace(",", "."), "--separator"),
+        (CLEAN.replace("old", "ältlich").encode("latin-1"), "--encoding"),
+        (BODY, "--names"),
+        ("\n\n", "rides.csv: the file is empty"),
+    ],
+)
+def test_what_cannot_be_read_rightly_is_refused_with_its_cause(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_types_are_inferred_for_fitting_and_identifiers_stay_text(read):
+    text = (
+        "id,long,n,x,flag,country\n"
+        "007,12345678901234567890,1,1.5,TRUE, NA\n"
+        "12,1,?,2,false,DE\n"
+        "13,2,3.0,NaN,,\n"
+    )
+    columns = read(text, None)
+    assert columns == {
+        "id": ["007", "12", "13"],
+        "long": ["12345678901234567890", "1", "2"],
+        "n": [1, None, 3],
+        "x": [1.5, 2.0, None],
+        "flag": [True, False, None],
+        "country": ["NA", "DE", None],
+    }
+    assert type(columns["n"][0]) is int
+
+
+def test_one_stray_cell_does_not_turn_a_measurement_into_a_category(read):
+    text = "x,y\n1,a\n2,b\n3+,c\n"
+    with pytest.raises(InputError, match=r'row 3: "x" needs a number, but is "3\+"'):
+        read(text, None)
+    assert read(text, None, how={"categorical": ["x"]})["x"] == ["1", "2", "3+"]
+    assert read(text, None, how={"drop": ["X"]}) == {"y": ["a", "b", "c"]}
+
+
+def test_a_file_with_no_header_can_have_its_columns_numbered(read):
+    assert read(" 1  2.5\n3 4 \n", None, no_header=True, separator="space") == {
+        "column1": [1, 3],
+        "column2": [2.5, 4],
+    }
+
+
+def test_a_value_that_spells_the_wanted_name_is_not_taken_for_the_header(read):
+    with pytest.raises(InputError, match='there is no column "y"'):
+        read("plan,left\nbasic,n\nplus,y\nbasic,n\n", None, how={"extra": ["y"]})
+
+
+def test_a_header_alone_is_a_table_of_no_rows(read):
+    assert read(HEADER) == {"temp": [], "count": [], "plan": []}
+
+
+def test_a_row_past_the_limit_is_refused(read):
+    with pytest.raises(InputError, match="longer than the limit"):
+        read(CLEAN + "x" * (text_lines.ROW_LIMIT + text_lines.BLOCK_CHARACTERS + 1))
+
+
+def _bytes_of(write):
+    sink = pa.BufferOutputStream()
+    write(sink, pa.table({"other": [[1], [2], []], **EXPECTED}))
+    return sink.getvalue().to_pybytes()
+
+
+def _ipc(new):
+    def write(sink, table):
+        with new(sink, table.schema) as writer:
+            writer.write_table(table, max_chunksize=2)
+
+    return write
+
+
+FORMATS = {
+    "rides.CSV.gz": gzip.compress(CLEAN.encode()),
+    "rides.csv.zst": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "rides.parquet": _bytes_of(lambda sink, table: pq.write_table(table, sink)),
+    "rides.arrow": _bytes_of(_ipc(pa.ipc.new_file)),
+    "rides.arrows": _bytes_of(_ipc(pa.ipc.new_stream)),
+    "rides.jsonl": "\n".join(map(json.dumps, pa.table(EXPECTED).to_pylist())).encode(),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_gives_the_same_table_and_is_refused_when_cut_short(read, name):
+    assert read(FORMATS[name], name=name) == EXPECTED
+    with pytest.raises(InputError, match=name):
+        read(FORMATS[name][:-12], name=name)
+
+
+def test_json_values_may_change_type_and_keys_may_be_left_out(read, monkeypatch):
+    monkeypatch.setattr(text_lines, "BLOCK_CHARACTERS", 1)
+    lines = [
+        '{"temp": 1, "count": "2", "plan": "2024-01-01"}',
+        '{"temp": 3, "plan": "2024-01-02", "new": {}}',
+        "",
+        '{"temp": 1.5, "count": 4, "plan": 7}',
+    ]
+    assert read("\n".join(lines), name="r.jsonl") == {
+        "temp": [1, 3, 1.5],
+        "count": [2, None, 4],
+        "plan": ["2024-01-01", "2024-01-02", "7"],
+    }
+
+
+def test_a_folder_gives_its_files_in_order_with_their_partition_columns(tmp_path):
+    for name, value in [("plan=007/10.csv", 2), ("plan=007/9.csv", 1), ("plan=a%2Fb/0.csv", 3)]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"temp,count\n{value},0\n")
+    (tmp_path / "_SUCCESS").touch()
+    whole = {"temp": [1, 2, 3], "count": [0, 0, 0], "plan": ["007", "007", "a/b"]}
+    for location in (tmp_path, tmp_path.as_uri(), tmp_path / "**/*.csv", tmp_path / "plan=*"):
+        assert read_table(location, TableOptions(), SCHEMA).to_pydict() == whole
+    assert read_table(tmp_path / "*/?.csv", TableOptions())["temp"].to_pylist() == [1, 3]
+
+    (tmp_path / "plan=007/10.csv").write_text("temp,count\n1,0\nwarm,0\n")
+    with pytest.raises(InputError, match=r'plan=007/10.csv, row 2: "temp"'):
+        read_table(tmp_path, TableOptions(), SCHEMA)
+    with pytest.raises(InputError, match="no such file"):
+        read_table(tmp_path / "*.parquet", TableOptions())
+
+
+def test_a_later_error_can_be_made_to_name_the_file():
+    with pytest.raises(InputError) as caught, naming_file("rides.csv"):
+        raise InputError("it is wrong", 16, "temp")
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (str(error), error.row, error.column) == ("rides.csv, row 17: it is wrong", 16, "temp")
+
+
+def test_every_real_table_is_read_as_pandas_reads_it(shared):
+    import pandas as pd
+
+    for spec in json.loads((shared / "data/benchmarks.json").read_text()).values():
+        how = spec.get("read", {})
+        options = TableOptions(names=how.get("names", ()), encoding=how.get("encoding", "utf-8"))
+        for path in (shared / "data" / file for file in spec["files"]):
+            expected = pd.read_csv(path, **how | {"na_values": None})
+            actual = read_table(path, options).to_pandas()
+            pd.testing.assert_frame_equal(actual, expected, check_dtype=False, rtol=1e-15, atol=0)
