@@ -1,0 +1,117 @@
+"""A feature's values as bins, and a value for each bin as a curve."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calm_service._kernels import boosting
+from calm_service.model.arrays import Floats
+from calm_service.model.curve import Curve
+
+Codes: TypeAlias = NDArray[np.uint32]
+Indexes: TypeAlias = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class NumberBins:
+    """The intervals between `cuts`, then a bin for each special value, then one for missing."""
+
+    cuts: Floats
+    specials: Floats
+    # Where each interval's values lie in the feature's range, from 0 to 1.
+    positions: Floats
+    has_missing: bool
+
+    @classmethod
+    def of(cls, values: Floats, max_bins: int, specials: Sequence[float]) -> "NumberBins":
+        distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+        special = np.isin(distinct, specials)
+        seen, distinct, counts = distinct[special], distinct[~special], counts[~special]
+        cuts = np.unique(boosting.round_cuts(distinct, _spans(counts, max_bins)))
+        positions = np.zeros(1)
+        if len(cuts):
+            edges = np.r_[0, np.searchsorted(distinct, cuts), len(distinct)]
+            middles = distinct[(edges[:-1] + edges[1:] - 1) // 2]
+            middles /= np.abs(middles).max() or 1.0
+            positions = (middles - middles[0]) / (np.ptp(middles) or 1.0)
+        return cls(cuts, seen, positions, bool(np.isnan(values).any()))
+
+    @property
+    def count(self) -> int:
+        return len(self.positions) + len(self.specials) + 1
+
+    def codes(self, values: Floats) -> Codes:
+        codes = np.searchsorted(self.cuts, values, side="right").astype(np.uint32)
+        for code, special in enumerate(self.specials, len(self.positions)):
+            codes[values == special] = code
+        codes[np.isnan(values)] = self.count - 1
+        return codes
+
+    def curve(self, y: Floats, spread: Floats, average: float) -> Curve:
+        """The curve with the value `y[b]` in bin `b`."""
+        # A special value's step is one float wide.
+        x = np.unique(np.r_[self.cuts, self.specials, np.nextafter(self.specials, np.inf)])
+        bins = self.codes(np.r_[-np.inf, x])
+        changes = np.flatnonzero(np.diff(y[bins]))
+        bins = bins[np.r_[0, changes + 1]]
+        missing = y[-1] if self.has_missing else None
+        return Curve(x[changes], y[bins], other=average, spread=spread[bins], missing=missing)
+
+
+@dataclass(frozen=True)
+class LevelBins:
+    """A bin for each level, commonest first, then one for missing. Levels seen once share one."""
+
+    levels: Floats
+    bin_of_level: Indexes
+    has_missing: bool
+
+    @classmethod
+    def of(cls, values: Floats) -> "LevelBins":
+        levels, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+        ranks = np.argsort(np.argsort(-counts, kind="stable"))
+        return cls(levels, np.minimum(ranks, np.sum(counts > 1)), bool(np.isnan(values).any()))
+
+    @property
+    def positions(self) -> Floats:
+        """None of the bins is ordered."""
+        return np.empty(0)
+
+    @property
+    def count(self) -> int:
+        return int(self.bin_of_level.max(initial=-1)) + 2
+
+    def codes(self, values: Floats) -> Codes:
+        # NaN sorts after every level.
+        bins = np.r_[self.bin_of_level, self.count - 1].astype(np.uint32)
+        return np.asarray(bins[np.searchsorted(self.levels, values)])
+
+    def curve(self, y: Floats, spread: Floats, average: float) -> Curve:
+        """The curve with the value `y[b]` in bin `b`, and `average` for an unseen level."""
+        bins, missing = self.bin_of_level, y[-1] if self.has_missing else None
+        return Curve(self.levels, y[bins], "levels", average, spread=spread[bins], missing=missing)
+
+
+Bins: TypeAlias = NumberBins | LevelBins
+
+
+def _spans(counts: Indexes, max_bins: int) -> list[tuple[int, int]]:
+    """For each cut, the first and last of the distinct values that it may lie between."""
+    last = len(counts) - 1
+    if len(counts) <= max_bins:
+        return [(index, index + 1) for index in range(last)]
+    # A common value gets a bin to itself, and the other rows share the remaining bins evenly.
+    common = counts * max_bins > 4 * counts.sum()
+    beside = np.flatnonzero(common[:-1] | common[1:])
+    rows = np.cumsum(np.where(common, 0, counts))
+    bins = max_bins - len(beside)
+    firsts, lasts = (
+        np.searchsorted(rows, (np.arange(1, bins) + slack) * (rows[-1] / bins))
+        for slack in (-0.35, 0.35)
+    )
+    firsts = np.r_[np.minimum(firsts, last - 1), beside]
+    lasts = np.maximum(np.r_[lasts, beside], firsts + 1)
+    return list(zip(firsts.tolist(), lasts.tolist(), strict=True))

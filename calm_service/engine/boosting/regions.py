@@ -1,0 +1,96 @@
+"""A feature's regions as a tree of splits."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calm_service.model.arrays import Floats
+from calm_service.model.rules import Condition, Interval, LevelSet, Partition, Rule
+
+Bytes: TypeAlias = NDArray[np.uint8]
+
+
+def region_of_rows(partition: Partition, coded: Floats) -> Bytes:
+    """Each row's leaf, or the number of leaves where none claims it."""
+    regions = np.full(len(coded), len(partition.leaves), dtype=np.uint8)
+    for index, leaf in enumerate(partition.leaves):
+        regions[leaf.rule.contains(coded)] = index
+    return regions
+
+
+@dataclass(frozen=True)
+class Region:
+    """A leaf of the tree. `path` has 0 for each turn to the left, and 1 to the right."""
+
+    conditions: dict[int, Condition] = field(default_factory=dict)
+    path: tuple[int, ...] = ()
+
+    def child(self, turn: int, by: int, condition: Condition) -> "Region":
+        if by in self.conditions:
+            condition = _both(self.conditions[by], condition)
+        return Region({**self.conditions, by: condition}, (*self.path, turn))
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Regions, each row's index among them, and the log of the number of trees like this one."""
+
+    rows: Bytes
+    regions: tuple[Region, ...] = (Region(),)
+    choices: float = 0.0
+
+    @classmethod
+    def of(cls, partition: Partition, coded: Floats) -> "Tree":
+        """A proposed partition, taken as the shallowest tree that could have made it."""
+        count = len(partition.leaves)
+        depth = max(
+            math.ceil(math.log2(count)), *(len(p.rule.conditions) for p in partition.leaves)
+        )
+        regions = tuple(
+            Region(dict(leaf.rule.conditions), (index,) * depth)
+            for index, leaf in enumerate(partition.leaves)
+        )
+        return cls(region_of_rows(partition, coded), regions, 3.0 * (count - 1))
+
+    @property
+    def conditioning(self) -> set[int]:
+        return {by for region in self.regions for by in region.conditions}
+
+    @property
+    def depth(self) -> int:
+        return max(len(region.path) for region in self.regions)
+
+    def split(self, index: int, by: int, left: Condition, choices: float) -> "Tree":
+        """The rows of region `index` that fail `left` become the last region. `rows` is kept."""
+        regions = list(self.regions)
+        regions.append(regions[index].child(1, by, _opposite(left)))
+        regions[index] = regions[index].child(0, by, left)
+        return replace(self, regions=tuple(regions), choices=self.choices + choices)
+
+    def partition(self) -> Partition:
+        ordered = sorted(self.regions, key=lambda region: region.path)
+        return Partition(Rule(region.conditions) for region in ordered)
+
+
+def _opposite(left: Condition) -> Condition:
+    if isinstance(left, Interval):
+        return Interval(lo=left.hi, missing=not left.missing)
+    return LevelSet(left.levels, not left.missing, negated=True)
+
+
+def _both(outer: Condition, inner: Condition) -> Condition:
+    """Where both hold. `inner` is of a split, so it is half-open or a set."""
+    missing = outer.missing and inner.missing
+    if isinstance(outer, Interval) and isinstance(inner, Interval):
+        if inner.hi < math.inf:
+            return replace(outer, hi=inner.hi, hi_closed=False, missing=missing)
+        return replace(outer, lo=inner.lo, lo_closed=True, missing=missing)
+    for listed, other in ((outer, inner), (inner, outer)):
+        if isinstance(listed, LevelSet) and not listed.negated:
+            levels = np.array(list(listed.levels))
+            return LevelSet(levels[other.contains(levels)], missing)
+    assert isinstance(outer, LevelSet) and isinstance(inner, LevelSet)
+    return LevelSet(outer.levels | inner.levels, missing, negated=True)

@@ -1,0 +1,101 @@
+"""What a user may set of the fitter and of the search."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import numpy as np
+
+from calm_service.errors import quoted
+from calm_service.model.schema import Schema
+
+T = TypeVar("T")
+
+P: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class BoostSettings:
+    """The `curve_fitter_params` of `"boost"`. Features are keyed by name or by index."""
+
+    outer_bags: int = 16
+    learning_rate: float = 0.15
+    max_bins: int | None = None
+    max_rounds: int = 1000
+    special_values: Sequence[float] | Mapping[str | int, Sequence[float]] = ()
+    monotone: Mapping[str | int, int] = field(default_factory=dict)
+
+    def __new__(cls, **params: Any) -> "BoostSettings":
+        known = [parameter.name for parameter in fields(cls)]
+        for name in sorted(params.keys() - known):
+            raise ValueError(
+                f'curve_fitter="boost" has no parameter {quoted(name)}, only {", ".join(known)}; '
+                'for interpret\'s settings, set curve_fitter="ebm"'
+            )
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        _check_count("outer_bags", self.outer_bags, 1, 1024)
+        _check_count("max_rounds", self.max_rounds, 1)
+        if self.max_bins is not None:
+            _check_count("max_bins", self.max_bins, 2, 65536)
+        if not isinstance(self.learning_rate, Real) or not 0 < self.learning_rate <= 1:
+            raise ValueError(f"learning_rate must be in (0, 1], but is {self.learning_rate!r}")
+        if not isinstance(self.monotone, Mapping):
+            raise ValueError(f"monotone must map features to 1 or -1, but is {self.monotone!r}")
+        for key, direction in self.monotone.items():
+            if direction not in (-1, 0, 1):
+                raise ValueError(f"monotone[{key!r}] must be 1, -1 or 0, but is {direction!r}")
+
+    def directions(self, schema: Schema) -> list[int]:
+        """For each feature, 1 if its curves may only rise, −1 if only fall, else 0."""
+        given = _by_index("monotone", {k: v for k, v in self.monotone.items() if v}, schema)
+        return [int(given.get(index, 0)) for index in range(len(schema))]
+
+    def specials(self, schema: Schema) -> list[list[float]]:
+        """For each feature, its special values, ascending."""
+        if not isinstance(self.special_values, Mapping):
+            return [_numbers(self.special_values)] * len(schema)
+        given = _by_index("special_values", self.special_values, schema)
+        return [_numbers(given.get(index, ())) for index in range(len(schema))]
+
+
+@dataclass(frozen=True)
+class SearchLimits:
+    """Bounds on the model that the search returns. Features are given by index.
+
+    `None` is no bound, except for the depth, where it is the search's default.
+    """
+
+    max_conditional_interactions: int | None = 10
+    max_partitions: int | None = None
+    max_partition_depth: int | None = None
+    partition_features: Sequence[int] | None = None
+    conditioning_features: Sequence[int] | None = None
+
+
+def _check_count(name: str, value: object, least: int, most: float = math.inf) -> None:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be an integer {span}, but is {value!r}")
+
+
+def _numbers(given: Any) -> list[float]:
+    values = np.atleast_1d(given)
+    if values.ndim > 1 or values.dtype.kind not in "iuf" or not np.isfinite(values).all():
+        raise ValueError(f"special_values must be finite numbers, not {given!r}")
+    return sorted(set(map(float, values)))
+
+
+def _by_index(parameter: str, given: Mapping[str | int, T], schema: Schema) -> dict[int, T]:
+    indexes: dict[str | int, int] = {feature.name: i for i, feature in enumerate(schema)}
+    indexes.update({index: index for index in range(len(schema))})
+    for key in given:
+        if key not in indexes:
+            raise ValueError(f"{parameter} names {quoted(key)}, which is not a feature")
+        feature = schema[indexes[key]]
+        if feature.levels is not None:
+            raise ValueError(f"{parameter} is for numbers, but {quoted(feature.name)} has levels")
+    return {indexes[key]: value for key, value in given.items()}

@@ -1,0 +1,113 @@
+//! Growing a feature's regions on what a model leaves unexplained.
+
+use super::splits::{Coarse, Node, Parting, Test};
+
+/// For each row: the loss's negative gradient, its Hessian, and the held-out gradient's square.
+#[derive(Default)]
+pub struct Residuals {
+    pub g: Vec<f32>,
+    pub h: Vec<f32>,
+    pub squares: Vec<f32>,
+}
+
+/// The rows of `region` that fail `test` become the next region.
+pub struct Split {
+    pub region: usize,
+    pub by: usize,
+    pub test: Test,
+    pub parting: Parting,
+}
+
+/// The search for one feature's splits.
+pub struct Growth<'a> {
+    pub features: &'a [Coarse],
+    pub residuals: &'a Residuals,
+    pub feature: usize,
+    /// The features that a split may look at.
+    pub by: &'a [usize],
+    pub min_rows: usize,
+    /// What a split must gain, beyond a charge for having been chosen among many.
+    pub min_gain: f64,
+    /// That charge, in units of the noise, for each nat of choice.
+    pub charge: f64,
+}
+
+impl Growth<'_> {
+    fn node<'r>(&self, rows: &'r [u32]) -> Node<'r> {
+        Node::new(rows, &self.features[self.feature], self.residuals, self.min_rows)
+    }
+
+    /// The node's best parting by a feature and what it is worth, if anything.
+    fn worthwhile(&self, node: &Node, by: usize) -> Option<(f64, Parting)> {
+        let parting = node.best_parting(&self.features[by])?;
+        let worth = parting.gain - self.charge * node.noise * (parting.choices + 1.0);
+        (worth > self.min_gain).then_some((worth, parting))
+    }
+
+    /// For each of `by`, what splitting each region once by it would be worth in all.
+    pub fn worths(&self, regions: &[u8], count: usize) -> Vec<f64> {
+        let mut worths = vec![0.0; self.by.len()];
+        for rows in rows_by_region(regions, count) {
+            let node = self.node(&rows);
+            for (total, &by) in worths.iter_mut().zip(self.by) {
+                *total += self.worthwhile(&node, by).map_or(0.0, |found| found.0);
+            }
+        }
+        worths
+    }
+
+    /// Split while it is worthwhile, changing `regions`. Each region may go as many levels
+    /// deeper as its `room`. `columns` holds the features' values, one after another.
+    pub fn grow(&self, regions: &mut [u8], mut room: Vec<usize>, columns: &[f64]) -> Vec<Split> {
+        let mut members = rows_by_region(regions, room.len());
+        let mut open: std::collections::VecDeque<_> = (0..room.len()).collect();
+        let mut splits = Vec::new();
+        while let Some(region) = open.pop_front() {
+            if room[region] == 0 || members.len() >= MAX_REGIONS {
+                continue;
+            }
+            let node = self.node(&members[region]);
+            let found = self.by.iter().filter_map(|&by| Some((self.worthwhile(&node, by)?, by)));
+            let Some(((_, parting), by)) = found.max_by(|a, b| a.0.0.total_cmp(&b.0.0)) else {
+                continue;
+            };
+            let (coarse, values) = (&self.features[by], &columns[by * regions.len()..]);
+            let test = if coarse.ordered {
+                node.threshold(parting, coarse, values)
+            } else {
+                Test::Among(parting.left)
+            };
+            let goes_left = |row: usize| match test {
+                Test::Below { missing, .. } if values[row].is_nan() => missing,
+                Test::Below { threshold, .. } => values[row] < threshold,
+                Test::Among(sides) => sides >> coarse.side[row] & 1 == 1,
+            };
+            let (left, right): (Vec<u32>, Vec<u32>) =
+                members[region].iter().partition(|&&row| goes_left(row as usize));
+            if left.is_empty() || right.is_empty() {
+                continue;
+            }
+            for &row in &right {
+                regions[row as usize] = members.len() as u8;
+            }
+            open.extend([region, members.len()]);
+            members[region] = left;
+            members.push(right);
+            room[region] -= 1;
+            room.push(room[region]);
+            splits.push(Split { region, by, test, parting });
+        }
+        splits
+    }
+}
+
+/// The most leaves that a model's feature may have.
+const MAX_REGIONS: usize = 64;
+
+fn rows_by_region(regions: &[u8], count: usize) -> Vec<Vec<u32>> {
+    let mut members = vec![Vec::new(); count];
+    for (row, &region) in regions.iter().enumerate() {
+        members[usize::from(region)].push(row as u32);
+    }
+    members
+}
