@@ -1,0 +1,28 @@
+"""A batch and what is asked of it, whichever protocol brought them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from calm_service.scoring.model import Model
+from calm_service.scoring.scores import Direction
+
+
+class Batch(NamedTuple):
+    """Rows that are measured but not yet decoded, so that they can be refused cheaply."""
+
+    rows: int
+    size: int
+    """The bytes that they take once decoded."""
+    read: Callable[[Model], Any]
+    """Decodes them into an `X` for that model."""
+
+
+class Options(NamedTuple):
+    contributions: bool = False
+    reasons: int = 0
+    direction: Direction = "up"
+    strict: bool = False
+
+    def reply_bytes_per_row(self, features: int) -> int:
+        """At most: a score, a probability, a class and flags, and then what was asked for."""
+        return 18 + 8 * features * self.contributions + 16 * min(self.reasons, features)
