@@ -1,0 +1,107 @@
+"""`calm serve`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from calm_service.worker.settings import Limits, Settings
+
+app = typer.Typer()
+
+
+def _flag(name: str, description: str, **details: Any) -> Any:
+    variable = "CALM_" + name.upper().replace("-", "_")
+    return typer.Option(f"--{name}", envvar=variable, help=description, **details)
+
+
+def _size(name: str, description: str) -> Any:
+    return _flag(name, description, min=1 << 16, max=(1 << 31) - 1, metavar="BYTES")
+
+
+@app.command("serve")
+def serve(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            envvar="CALM_PATHS",
+            metavar="PATH...",
+            help="Model files, and folders of NAME.calm and NAME/VERSION.calm.",
+        ),
+    ],
+    listen: Annotated[str, _flag("listen", "HOST:PORT. Port 0 is any free one.")] = (
+        "127.0.0.1:50051"
+    ),
+    workers: Annotated[int, _flag("workers", "Processes on the port.", min=1)] = 1,
+    poll_seconds: Annotated[
+        float, _flag("poll-seconds", "How often to look for changed models.", min=0.01)
+    ] = 0.5,
+    max_message_bytes: Annotated[
+        int, _size("max-message-bytes", "The largest request or reply.")
+    ] = Limits.max_message_bytes,
+    max_rows: Annotated[int, _flag("max-rows", "The most rows in a batch.", min=1)] = (
+        Limits.max_rows
+    ),
+    max_decoded_bytes: Annotated[
+        int, _size("max-decoded-bytes", "The largest batch, once decompressed.")
+    ] = Limits.max_decoded_bytes,
+    max_streams: Annotated[
+        int, _flag("max-streams", "The most streams, and the most unary calls, at once.", min=1)
+    ] = Limits.max_streams,
+    max_bytes_in_flight: Annotated[
+        int, _flag("max-bytes-in-flight", "The memory for accepted batches.", min=1 << 20)
+    ] = Limits.max_bytes_in_flight,
+    grace_seconds: Annotated[
+        float, _flag("grace-seconds", "How long accepted work may take at a stop.", min=0)
+    ] = 20.0,
+    drain_delay_seconds: Annotated[
+        float, _flag("drain-delay-seconds", "How long to serve on, health off, at a stop.", min=0)
+    ] = 0.0,
+    tls_cert: Annotated[Path | None, _flag("tls-cert", "The certificate chain, as PEM.")] = None,
+    tls_key: Annotated[Path | None, _flag("tls-key", "Its private key, as PEM.")] = None,
+    tls_client_ca: Annotated[
+        Path | None, _flag("tls-client-ca", "Accept only clients with a certificate from this CA.")
+    ] = None,
+    tokens: Annotated[
+        Path | None, _flag("tokens", "A file of bearer tokens, each with its rights.")
+    ] = None,
+    insecure: Annotated[
+        bool, _flag("insecure", "Listen beyond loopback without TLS and authentication.")
+    ] = False,
+    metrics_listen: Annotated[
+        str | None, _flag("metrics-listen", "HOST:PORT for HTTP: /metrics, /live and /ready.")
+    ] = None,
+    otlp_endpoint: Annotated[
+        str | None, _flag("otlp-endpoint", "Send traces to this OTLP/gRPC collector's URL.")
+    ] = None,
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], _flag("log-level", "The least to log.")
+    ] = "info",
+) -> None:
+    """Serve models over gRPC, following changes to their files."""
+    # gRPC's core would write lines of its own among our JSON ones.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    from calm_service.worker.process import READY_LINE
+    from calm_service.worker.supervisor import run_worker
+
+    settings = Settings(
+        paths=tuple(paths),
+        listen=listen,
+        workers=workers,
+        limits=Limits(
+            max_message_bytes, max_rows, max_decoded_bytes, max_streams, max_bytes_in_flight
+        ),
+        poll_seconds=poll_seconds,
+        grace_seconds=grace_seconds,
+        drain_delay_seconds=drain_delay_seconds,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        tls_client_ca=tls_client_ca,
+        tokens=tokens,
+        insecure=insecure,
+        metrics_listen=metrics_listen,
+        otlp_endpoint=otlp_endpoint,
+        log_level=log_level,
+    )
+    run_worker(settings, lambda address: print(READY_LINE + address, flush=True))

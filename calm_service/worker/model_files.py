@@ -1,0 +1,63 @@
+"""Finding the model files under the paths that a worker was given."""
+
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+Key: TypeAlias = tuple[str, int]
+"""A model's name and version."""
+
+_VERSION = re.compile(r"[0-9]{1,18}")
+
+
+class ModelFile(NamedTuple):
+    path: Path
+    stamp: tuple[int, ...]
+    """Changes whenever the contents may have."""
+
+
+class Listing(NamedTuple):
+    files: dict[Key, list[ModelFile]]
+    """More than one for a key is a conflict."""
+    misnamed: list[Path]
+
+
+def list_model_files(paths: Iterable[Path], folders: set[Path]) -> Listing:
+    """Each file in `paths`, and `name.calm` and `name/VERSION.calm` in those that are `folders`.
+
+    Raises OSError when a folder cannot be listed, since its models are not known to be gone.
+    """
+    listing = Listing({}, [])
+    for path in paths:
+        for name, version, file in (
+            _in_folder(path) if path in folders else [(path.stem, "1", path)]
+        ):
+            if not (_VERSION.fullmatch(version) and name.isprintable()):
+                listing.misnamed.append(file)
+                continue
+            with suppress(FileNotFoundError):
+                if stat.S_ISREG((info := file.stat()).st_mode):
+                    stamp = info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+                    found = listing.files.setdefault((name, int(version)), [])
+                    found.append(ModelFile(file, stamp))
+    return listing
+
+
+def _in_folder(folder: Path) -> Iterator[tuple[str, str, Path]]:
+    for path in _visible(folder):
+        if not path.is_dir():
+            if path.suffix == ".calm":
+                yield path.stem, "1", path
+            continue
+        # A volume's lost+found is closed to us, and a model's folder may be going.
+        with suppress(PermissionError, FileNotFoundError):
+            yield from ((path.name, f.stem, f) for f in _visible(path) if f.suffix == ".calm")
+
+
+def _visible(folder: Path) -> list[Path]:
+    """Hidden names are other programs' temporary files, and Kubernetes's `..data`."""
+    return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")]  # noqa: PTH208

@@ -1,0 +1,171 @@
+"""From handlers of one request each to gRPC methods: rights, admission, streams and errors."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn, TypeAlias
+
+import grpc
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.message_factory import GetMessageClass
+from grpc import StatusCode
+
+from calm_service.errors import CalmError
+from calm_service.wire.status import CODES, ERROR_TRAILER, Refusal, error_message, error_text
+from calm_service.worker.admission import Call
+from calm_service.worker.core import Core
+from calm_service.worker.security import Right, Tokens
+
+_log = logging.getLogger(__name__)
+
+Trace: TypeAlias = Callable[[str, Call], AbstractContextManager[object]]
+"""Given a method's name and a call, wraps the answering of one request."""
+
+_UNTRACED = nullcontext()
+
+
+@dataclass(frozen=True)
+class Method:
+    handle: Callable[[Any, Call], Awaitable[Message | bytes]]
+    """Answers one request, of a unary call or of a stream."""
+    right: Right | None
+    """`None` for a health check, which is open to all and outside every limit on calls."""
+    on_error: Callable[[Any, CalmError], Message] | None = None
+    """On a stream, the reply to a refused request (`None` if unreadable). Else the stream ends."""
+    parse: Callable[[bytes], Any] | None = None
+    """In place of the request type's own parser."""
+
+
+@dataclass(frozen=True)
+class Service:
+    descriptor: ServiceDescriptor
+    methods: dict[str, Method]
+
+
+class Dispatcher:
+    """Runs the calls of every service on one server."""
+
+    def __init__(self, core: Core, tokens: Tokens | None, trace: Trace | None) -> None:
+        self._admission = core.admission
+        self._metrics = core.metrics
+        self._tokens = tokens
+        self._trace = trace
+        self._draining = False
+
+    def handler(self, service: Service, name: str | None = None) -> grpc.GenericRpcHandler:
+        """Serves `service`, under its own name unless another is given."""
+        handlers: dict[str, Any] = {}
+        for method_name, method in service.methods.items():
+            descriptor = service.descriptor.methods_by_name[method_name]
+            route = _Route(descriptor, method)
+            # A unary method is registered as one that streams its requests, which is the same on
+            # the wire. gRPC would otherwise buffer the request before we could refuse the call.
+            handlers[method_name] = (
+                grpc.stream_stream_rpc_method_handler(partial(self._stream, route))
+                if descriptor.server_streaming
+                else grpc.stream_unary_rpc_method_handler(partial(self._unary, route))
+            )
+        return grpc.method_handlers_generic_handler(name or service.descriptor.full_name, handlers)
+
+    def drain(self) -> None:
+        """End each stream once it has answered the request that it holds."""
+        self._draining = True
+        for call in self._admission.calls["streams"]:
+            if call.idle:
+                call.task.cancel()
+
+    async def _unary(self, route: "_Route", _: object, context: Any) -> bytes:
+        try:
+            call = self._open(route, context, streaming=False)
+            data = await context.read()
+            if data is grpc.aio.EOF:
+                raise Refusal(StatusCode.INVALID_ARGUMENT, "the call ended without a request")
+            return await self._answer(route, route.parse(data, call), call)
+        except Exception as error:
+            await _abort(context, self._counted(route, error))
+
+    async def _stream(self, route: "_Route", _: object, context: Any) -> None:
+        try:
+            call = self._open(route, context, streaming=True)
+            while await self._answer_next(route, call):
+                call.release()
+        except CalmError as error:
+            await _abort(context, self._counted(route, error))
+
+    async def _answer_next(self, route: "_Route", call: Call) -> bool:
+        """False at the stream's end. An idle stream keeps none of this frame's messages alive."""
+        data, request = await self._read(call), None
+        if data is grpc.aio.EOF:
+            return False
+        try:
+            request = route.parse(data, call)
+            reply = await self._answer(route, request, call)
+        except Exception as error:
+            refusal = self._counted(route, error)
+            if route.method.on_error is None:
+                await _abort(call.context, refusal)
+            reply = route.method.on_error(request, refusal).SerializeToString()
+            del refusal
+        del data, request
+        await call.context.write(reply)
+        return True
+
+    async def _read(self, call: Call) -> Any:
+        if not self._draining:
+            call.idle = True
+            try:
+                return await call.context.read()
+            except asyncio.CancelledError:
+                if not self._draining:
+                    raise
+            finally:
+                call.idle = False
+        raise Refusal(StatusCode.UNAVAILABLE, "the worker is stopping")
+
+    def _open(self, route: "_Route", context: Any, *, streaming: bool) -> Call:
+        if route.method.right is None:
+            return Call(self._admission, context)
+        if self._tokens:
+            self._tokens.check(context.invocation_metadata(), route.method.right)
+        return self._admission.open(context, streaming=streaming)
+
+    async def _answer(self, route: "_Route", request: Any, call: Call) -> bytes:
+        with self._trace(route.name, call) if self._trace else _UNTRACED:
+            reply = await route.method.handle(request, call)
+        return reply if isinstance(reply, bytes) else reply.SerializeToString()
+
+    def _counted(self, route: "_Route", error: Exception) -> CalmError:
+        if not isinstance(error, CalmError):
+            _log.error("unexpected failure in %s", route.name, exc_info=error)
+            error = Refusal(StatusCode.INTERNAL, "the worker failed: its log has the details")
+        code = error.code if isinstance(error, Refusal) else StatusCode.INVALID_ARGUMENT
+        self._metrics.count_error(route.name, code.name)
+        _log.debug("refused %s with %s", route.name, code.name)
+        return error
+
+
+class _Route:
+    def __init__(self, descriptor: MethodDescriptor, method: Method) -> None:
+        self.name = f"{descriptor.containing_service.full_name}/{descriptor.name}"
+        self.method = method
+        self._type = descriptor.input_type
+        self._parse = method.parse or GetMessageClass(self._type).FromString
+
+    def parse(self, data: bytes, call: Call) -> Any:
+        call.received = len(data)
+        try:
+            return self._parse(data)
+        except DecodeError:
+            message = f"the request is not a valid {self._type.full_name}"
+            raise Refusal(StatusCode.INVALID_ARGUMENT, message) from None
+
+
+async def _abort(context: Any, error: CalmError) -> NoReturn:
+    message = error_message(error)
+    trailers = ((ERROR_TRAILER, message.SerializeToString()),)
+    await context.abort(CODES[message.code], error_text(message), trailers)
+    raise AssertionError("abort always raises")

@@ -1,0 +1,36 @@
+"""How a worker is set up."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each holds for one process. `protos/calm/v1/scoring.proto` says what they count."""
+
+    max_message_bytes: int = 16 << 20
+    max_rows: int = 1 << 20
+    max_decoded_bytes: int = 64 << 20
+    max_streams: int = 1024
+    max_bytes_in_flight: int = 256 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The flags of `calm serve`."""
+
+    paths: tuple[Path, ...]
+    listen: str
+    workers: int
+    limits: Limits
+    poll_seconds: float
+    grace_seconds: float
+    drain_delay_seconds: float
+    tls_cert: Path | None
+    tls_key: Path | None
+    tls_client_ca: Path | None
+    tokens: Path | None
+    insecure: bool
+    metrics_listen: str | None
+    otlp_endpoint: str | None
+    log_level: str
