@@ -1,0 +1,168 @@
+"""A caller's table as requests: only the model's columns, in pieces that the worker accepts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from calm_service.client.endpoint import Job
+from calm_service.errors import InputError, quoted
+from calm_service.generated import scoring_pb2 as pb
+from calm_service.tables.buffers import standardised
+from calm_service.tables.columns import TableLike, all_columns, column_names, folded, select_columns
+from calm_service.wire.arrow import VIEW_TYPES, write_stream
+from calm_service.wire.batch import Options
+from calm_service.wire.framing import join_fields
+from calm_service.wire.requests import ARROW, DIRECTIONS, ROW_TYPES
+
+# Larger pieces are no faster, and overlap less with their scoring.
+_PIECE_BYTES = 4 << 20
+
+_ROW_FIELDS = {dtype: field for field, dtype in ROW_TYPES.items()}
+_DIRECTION_NUMBERS = {name: number for number, name in DIRECTIONS.items()}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What we last learned of a model and its worker. A swap may have made it stale."""
+
+    model: str
+    version: int | None
+    inputs: tuple[str, ...]
+    max_rows: int
+    piece_bytes: int
+
+    @classmethod
+    def of(
+        cls, model: str, version: int | None, inputs: Sequence[str], limits: pb.Limits
+    ) -> "Plan":
+        piece_bytes = min(
+            _PIECE_BYTES,
+            limits.max_message_bytes // 2,
+            limits.max_decoded_bytes // 4,
+            limits.max_bytes_in_flight // 16,
+        )
+        return cls(model, version, tuple(inputs), limits.max_rows, piece_bytes)
+
+    def job(self, X: TableLike, options: Options) -> Job:
+        """The requests for `X`. Each is encoded only as it is sent."""
+        if options.direction not in _DIRECTION_NUMBERS:
+            raise InputError(
+                f'direction is "up", "down" or "either", not {quoted(options.direction)}'
+            )
+        if not isinstance(options.reasons, int | np.integer) or not 0 <= options.reasons < 1 << 32:
+            raise InputError(f"reasons must be a count of features, but is {options.reasons!r}")
+        table, width = self._table(X)
+        reply_rows = self.piece_bytes // options.reply_bytes_per_row(len(self.inputs))
+        pieces = list(self._cut(table, max(min(self.max_rows, reply_rows), 1)))
+
+        def encode(index: int) -> bytes:
+            message = pb.ScoreRequest(
+                model=self.model,
+                version=self.version,
+                width=width,
+                contributions=bool(options.contributions),
+                reasons=options.reasons,
+                direction=_DIRECTION_NUMBERS[options.direction],  # type: ignore[arg-type]
+                strict=bool(options.strict),
+                continues=index > 0,
+            )
+            piece = pieces[index]
+            if isinstance(piece, np.ndarray):
+                return join_fields(message, {_ROW_FIELDS[piece.dtype]: [piece.ravel()]})
+            if isinstance(piece, pa.Table):
+                piece = pa.record_batch(list(map(_whole, piece.columns)), piece.column_names)
+            return join_fields(message, {ARROW: [write_stream(piece)]})
+
+        return Job(_Requests(encode, len(pieces)), len(pieces))
+
+    def _table(self, X: TableLike) -> tuple[Any, int]:
+        """A float matrix or an Arrow table, and its width if its columns have no names."""
+        if type(X) is np.ndarray and X.dtype in _ROW_FIELDS and X.shape[1:] == (len(self.inputs),):
+            return X, X.shape[1]
+        available = column_names(X)
+        names = self.inputs if available is None else _candidates(tuple(available), self.inputs)
+        _, columns = select_columns(X, names)
+        if isinstance(columns, np.ndarray):
+            columns = all_columns(columns)
+        largest = self.piece_bytes // (2 * len(names))
+        arrays = [_sendable(c, name, largest) for c, name in zip(columns, names, strict=True)]
+        kind = pa.Table if pa.ChunkedArray in map(type, arrays) else pa.RecordBatch
+        return kind.from_arrays(arrays, names), len(names) if available is None else 0
+
+    def _cut(self, table: Any, most_rows: int) -> Iterator[Any]:
+        rows = len(table)
+        # Arrow's exact count is slow, and its quick one is too large for a slice.
+        size = table.nbytes if isinstance(table, np.ndarray) else table.get_total_buffer_size()
+        if size > self.piece_bytes:
+            size = table.nbytes
+        parts = min(max(-(-rows // most_rows), -(-size // self.piece_bytes)), rows)
+        if parts <= 1:
+            yield table
+            return
+        step = -(-rows // parts)
+        for start in range(0, rows, step):
+            yield from self._cut(table[start : start + step], most_rows)
+
+
+@dataclass(frozen=True)
+class _Requests:
+    encode: Callable[[int], bytes]
+    length: int
+
+    def __iter__(self) -> Iterator[bytes]:
+        return map(self.encode, range(self.length))
+
+
+@lru_cache(maxsize=64)
+def _candidates(available: tuple[str, ...], inputs: tuple[str, ...]) -> tuple[str, ...]:
+    """Every column that could match an input, for the worker to choose among.
+
+    Where an input has none, the inputs themselves: selecting them says what is wrong.
+    """
+    wanted = set(map(folded, inputs))
+    found = tuple(dict.fromkeys(name for name in available if folded(name) in wanted))
+    return found if set(map(folded, found)) == wanted else inputs
+
+
+def _sendable(source: Any, name: str, largest_dictionary: int) -> Any:
+    """The column in Arrow, in a form whose slices take no more than their share of its bytes."""
+    column = standardised(source, name)
+    if isinstance(column, np.ndarray):
+        return pa.array(column)
+    kind = column.type
+    is_coded = isinstance(kind, pa.DictionaryType)
+    values = kind.value_type if is_coded else kind
+    try:
+        if values.id in VIEW_TYPES or values.num_fields or isinstance(values, pa.BaseExtensionType):
+            if is_coded:
+                column = column.cast(pa.dictionary(kind.index_type, pa.large_string()))
+            return column.cast(pa.large_string())
+    except pa.ArrowException:
+        reason = f"{quoted(name)} holds {kind}, which is neither numbers nor text"
+        raise InputError(reason, column=name) from None
+    if is_coded:
+        chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+        if any(c.dictionary.get_total_buffer_size() > largest_dictionary for c in chunks):
+            return _decoded(column)
+    return column
+
+
+def _decoded(column: Any) -> Any:
+    values = column.type.value_type
+    if values == pa.string():  # whose offsets would overflow at 2 GiB
+        values = pa.large_string()
+        column = column.cast(pa.dictionary(column.type.index_type, values))
+    return column.cast(values)
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    try:
+        return column.combine_chunks()
+    except pa.ArrowException:  # Dictionaries do not always unify.
+        return _decoded(column).combine_chunks()
