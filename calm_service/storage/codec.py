@@ -84,7 +84,7 @@ def _feature_terms(index: int, message: pb.Feature) -> FeatureTerms:
         leaves = [_leaf(leaf) for leaf in message.leaves]
         return FeatureTerms(index, curves, leaves, fallback, message.average)
     except ModelError as error:
-        raise ModelError(f"{quoted(message.name)}: {error}") from None
+        raise ModelError(f"in {quoted(message.name)}, {error}") from None
 
 
 def _values_message(values: Sequence[Any] | None) -> pb.Values | None:

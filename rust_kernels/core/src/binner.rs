@@ -8,6 +8,8 @@ use crate::simd::Lanes;
 const BUCKETS_PER_CUT: usize = 2;
 /// At least every back end's `Lanes::WIDTH`.
 const WIDEST: usize = 4;
+const RUN: usize = 64;
+const PREFETCH_DISTANCE: usize = 256;
 
 /// Buckets by the bits of `|value − centre| + knee`: of equal width within `knee` of the centre,
 /// and widening geometrically beyond it, so that heavy tails do not crowd them.
@@ -126,32 +128,81 @@ impl Binner {
     /// Write each value's bin, which is never above `missing_bin`.
     #[inline(always)]
     pub fn bin<L: Lanes>(&self, values: &[f64], bins: &mut [u32]) {
-        const { assert!(L::WIDTH <= WIDEST) };
-        assert_eq!(values.len(), bins.len());
-        let (buckets, cuts, starts) = (self.buckets, self.padded.as_ptr(), self.starts.as_ptr());
-        for (bin, &value) in bins.iter_mut().zip(values) {
-            *bin = buckets.of(value);
+        self.for_each_bin::<L, _>(values, bins, |out, bin| *out = bin as u32);
+    }
+
+    /// Add the `table`'s entry for each value's bin to its sum. Returns whether any was NaN.
+    #[inline(always)]
+    pub fn add_entries<L: Lanes>(&self, values: &[f64], table: &[f64], sums: &mut [f64]) -> bool {
+        assert!(table.len() > self.missing_bin() as usize);
+        // SAFETY: no bin is above `missing_bin`.
+        self.for_each_bin::<L, _>(values, sums, |sum, bin| {
+            *sum += unsafe { table.get_unchecked(bin) }
+        })
+    }
+
+    #[inline(always)]
+    fn for_each_bin<L: Lanes, T>(
+        &self,
+        values: &[f64],
+        outs: &mut [T],
+        take: impl Fn(&mut T, usize),
+    ) -> bool {
+        assert_eq!(values.len(), outs.len());
+        // Short runs let the fetching of later values overlap the search for earlier ones.
+        let (value_runs, last_values) = values.as_chunks::<RUN>();
+        let (out_runs, last_outs) = outs.as_chunks_mut::<RUN>();
+        let mut any_missing = false;
+        for (values, outs) in value_runs.iter().zip(out_runs) {
+            for line in (0..RUN).step_by(8) {
+                L::prefetch(values.as_ptr().wrapping_add(PREFETCH_DISTANCE + line));
+            }
+            any_missing |= self.search::<L, T>(values, outs, &take);
         }
+        any_missing | self.search::<L, T>(last_values, last_outs, &take)
+    }
+
+    #[inline(always)]
+    fn search<L: Lanes, T>(
+        &self,
+        values: &[f64],
+        outs: &mut [T],
+        take: &impl Fn(&mut T, usize),
+    ) -> bool {
+        const { assert!(L::WIDTH <= WIDEST) };
+        let (layout, cuts, starts) = (self.buckets, self.padded.as_ptr(), self.starts.as_ptr());
+        let (mut buckets, mut any_missing) = ([0; RUN], false);
+        for (bucket, &value) in buckets.iter_mut().zip(values) {
+            *bucket = layout.of(value);
+            any_missing |= value.is_nan();
+        }
+        let run = outs.iter_mut().zip(values).zip(&buckets);
         // SAFETY: `starts` has an entry for every bucket. Each is at most `count + 1`, a search
         // reads fewer than `window.max(WIDEST)` cuts past it, and `padded` is that long.
         unsafe {
-            if self.window <= L::WIDTH {
-                for (bin, &value) in bins.iter_mut().zip(values) {
-                    let start = *starts.add(*bin as usize) as usize;
-                    *bin = (start + L::count_at_most(cuts.add(start), value)) as u32;
+            let start = |bucket: u32| *starts.add(bucket as usize) as usize;
+            if self.window == 1 {
+                for ((out, &value), &bucket) in run {
+                    let first = start(bucket);
+                    take(out, first + usize::from(*cuts.add(first) <= value));
                 }
-                return;
-            }
-            for (bin, &value) in bins.iter_mut().zip(values) {
-                let mut start = *starts.add(*bin as usize) as usize;
-                let mut half = self.window / 2;
-                while half >= L::WIDTH {
-                    start += half * usize::from(*cuts.add(start + half - 1) <= value);
-                    half /= 2;
+            } else if self.window <= L::WIDTH {
+                for ((out, &value), &bucket) in run {
+                    let first = start(bucket);
+                    take(out, first + L::count_at_most(cuts.add(first), value));
                 }
-                *bin = (start + L::count_at_most(cuts.add(start), value)) as u32;
+            } else {
+                for ((out, &value), &bucket) in run {
+                    let (mut first, mut half) = (start(bucket), self.window / 2);
+                    while half >= L::WIDTH {
+                        first += half * usize::from(*cuts.add(first + half - 1) <= value);
+                        half /= 2;
+                    }
+                    take(out, first + L::count_at_most(cuts.add(first), value));
+                }
             }
         }
+        any_missing
     }
 }
 

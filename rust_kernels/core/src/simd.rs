@@ -14,6 +14,10 @@ pub trait Lanes {
     /// # Safety
     /// `WIDTH` values must be readable at `cuts`.
     unsafe fn count_at_most(cuts: *const f64, value: f64) -> usize;
+
+    /// A hint that the memory will be read soon. Any address will do.
+    #[inline(always)]
+    fn prefetch(_address: *const f64) {}
 }
 
 /// An algorithm that is generic over the back end. `run` and all that it calls in its loops
@@ -124,7 +128,8 @@ impl Lanes for Portable {
 mod x86 {
     use super::{Kernel, Lanes};
     use std::arch::x86_64::{
-        _CMP_LE_OQ, _mm256_cmp_pd, _mm256_loadu_pd, _mm256_movemask_pd, _mm256_set1_pd,
+        _CMP_LE_OQ, _MM_HINT_T0, _mm_prefetch, _mm256_cmp_pd, _mm256_loadu_pd, _mm256_movemask_pd,
+        _mm256_set1_pd,
     };
 
     pub fn has_avx2() -> bool {
@@ -156,6 +161,12 @@ mod x86 {
 
     impl Lanes for Avx {
         const WIDTH: usize = 4;
+
+        #[inline(always)]
+        fn prefetch(address: *const f64) {
+            // SAFETY: a prefetch never faults.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        }
 
         #[inline(always)]
         unsafe fn count_at_most(cuts: *const f64, value: f64) -> usize {

@@ -76,6 +76,21 @@ impl Kernel for Block<'_, '_> {
         outputs.score.fill(model.intercept);
         for (j, feature) in model.features.iter().enumerate() {
             let input = Input { feature, request, reader: readers[j].as_ref(), j, start };
+            // The commonest term, a plain step curve, goes from value to sum in one pass.
+            if let (Binning::Number(binner), Table::Flat(table)) =
+                (&feature.binning, &feature.table)
+                && feature.leaves == 0
+                && feature.kept.is_none()
+                && !explains
+            {
+                let (values, readable) = request.columns[j].floats(start, buffer);
+                scratch.tallies[j].unreadable |= !readable;
+                if binner.add_entries::<L>(values, table, outputs.score) {
+                    scratch.tallies[j].missing +=
+                        raise(outputs.flags, MISSING_FLAG, values, f64::is_nan);
+                }
+                continue;
+            }
             let values = if let Some(position) = feature.kept {
                 own_bins.copy_from_slice(&kept[position * rows..][..rows]);
                 match feature.table {
@@ -147,19 +162,22 @@ impl<'a> Input<'a> {
         let highest = bins.iter().fold(0, |highest, &bin| highest.max(bin));
         if highest >= missing {
             tally.unreadable |= highest > missing + 1;
-            let (mut missing_rows, mut unseen_rows) = (0_u32, 0_u32);
-            for (flag, &bin) in flags.iter_mut().zip(&*bins) {
-                let (is_missing, is_unseen) = (bin == missing, bin == missing + 1);
-                *flag |=
-                    (u8::from(is_missing) * MISSING_FLAG) | (u8::from(is_unseen) * UNSEEN_FLAG);
-                missing_rows += u32::from(is_missing);
-                unseen_rows += u32::from(is_unseen);
-            }
-            tally.missing += missing_rows as usize;
-            tally.unseen += unseen_rows as usize;
+            tally.missing += raise(flags, MISSING_FLAG, bins, |bin| bin == missing);
+            tally.unseen += raise(flags, UNSEEN_FLAG, bins, |bin| bin == missing + 1);
         }
         values
     }
+}
+
+/// Raise `flag` on the rows whose item is odd, and count them.
+#[inline(always)]
+fn raise<T: Copy>(flags: &mut [u8], flag: u8, items: &[T], is_odd: impl Fn(T) -> bool) -> usize {
+    let mut count = 0_u32;
+    for (flags, &item) in flags.iter_mut().zip(items) {
+        *flags |= u8::from(is_odd(item)) * flag;
+        count += u32::from(is_odd(item));
+    }
+    count as usize
 }
 
 /// Write each row's region, and move its bin into that region's part of the table.

@@ -16,8 +16,8 @@ use block::{Block, Scratch};
 
 /// A block's working set stays in the second-level cache, yet is long enough that fetching each
 /// feature's tables is a small part of the work.
-const BLOCK_ROWS: usize = 2048;
-const BLOCK_BYTES: usize = 1 << 19;
+const BLOCK_ROWS: usize = 8192;
+const BLOCK_BYTES: usize = 1 << 20;
 /// Starting a thread costs as much as scoring some 50,000 values.
 const VALUES_PER_THREAD: usize = 1 << 18;
 

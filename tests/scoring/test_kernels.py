@@ -1,0 +1,204 @@
+import multiprocessing
+import os
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from calm_service import Curve, FeatureTerms, Interval, Model, ModelTerms, Rule, _kernels
+from tests.models import churn_model, churn_table, random_model, random_rows
+from tests.reference import score_row
+
+pytestmark = pytest.mark.filterwarnings("ignore::calm_service.errors.InputWarning")
+BACK_ENDS = _kernels.available_backends()
+
+
+def on(model, backend=None, threads=1):
+    model._scorer.kernel = _kernels.Scorer(model.terms(), model.schema, backend, threads)
+    return model
+
+
+def plainly(model, X):
+    rows = [score_row(model.terms(), row) for row in X.tolist()]
+    return map(np.array, zip(*rows, strict=True))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_every_back_end_gives_the_references_bits(seed):
+    model = random_model(seed)
+    X = random_rows(model, 200, seed)
+    score, amounts, _ = plainly(model, X)
+    known = [np.isin(X[:, j], f.codes) | (f.levels is None) for j, f in enumerate(model.schema)]
+    unseen = ~np.column_stack(known) & ~np.isnan(X)
+    for backend in BACK_ENDS:
+        on(model, backend)
+        for scores in (model.score_batch(X), model.score_batch(X, contributions=True)):
+            assert_array_equal(scores.score, score)
+            assert_array_equal(scores.flags, np.isnan(X).any(1) + 2 * unseen.any(1))
+            for counts, odd in ((scores.missing, np.isnan(X)), (scores.unseen, unseen)):
+                assert counts == {f"x{j}": n for j, n in enumerate(odd.sum(0)) if n}
+        assert_array_equal(scores.contributions, amounts)
+        if model.link == "logit":
+            expected = np.exp(-np.logaddexp(0, -score))
+            assert_allclose(scores.probability, expected, rtol=1e-12, atol=1e-300)
+
+
+@pytest.mark.parametrize("direction", ["up", "down", "either"])
+@pytest.mark.parametrize("seed", range(12))
+def test_reasons_are_the_largest_contributions(seed, direction):
+    model = random_model(seed)
+    X = random_rows(model, 100, seed)
+    _, amounts, regions = plainly(model, X)
+    keys = {"up": -amounts, "down": amounts, "either": -abs(amounts)}[direction]
+    for backend in BACK_ENDS:
+        for k in {1, min(3, X.shape[1]), X.shape[1]}:
+            reasons = on(model, backend).score_batch(X, reasons=k, direction=direction).reasons
+            order = np.argsort(keys, axis=1, kind="stable")[:, :k]
+            assert_array_equal(reasons.feature, order)
+            assert_array_equal(reasons.amount, np.take_along_axis(amounts, order, 1))
+            assert_array_equal(reasons.region, np.take_along_axis(regions, order, 1))
+
+
+def test_tied_reasons_keep_the_features_order():
+    amounts = [1.0, -2.0, 2.0, 1.0, 2.0]
+    terms = [FeatureTerms.unsplit(j, Curve.constant(a)) for j, a in enumerate(amounts)]
+    model = Model(ModelTerms(0, "identity", terms), "abcde")
+    for direction, order in [
+        ("up", [2, 4, 0, 3]),
+        ("down", [1, 0, 3, 2]),
+        ("either", [1, 2, 4, 0]),
+    ]:
+        scores = model.score_batch(np.zeros((1, 5)), reasons=4, direction=direction)
+        assert scores.reasons.feature.tolist() == [order]
+
+
+def unaligned(X):
+    raw = np.empty(X.nbytes + 1, np.uint8)[1:].view(X.dtype).reshape(X.shape[::-1]).T
+    raw[...] = X
+    return raw
+
+
+def read_only(X):
+    copy = X.copy()
+    copy.flags.writeable = False
+    return copy
+
+
+def as_columns(X):
+    return {f"x{j}": column.copy() for j, column in enumerate(X.T)}
+
+
+LAYOUTS = {
+    "column-major": np.asfortranarray,
+    "strided": lambda X: np.repeat(np.repeat(X, 3, 0), 2, 1)[::3, ::2],
+    "reversed": lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
+    "unaligned": unaligned,
+    "read-only": read_only,
+    "big-endian": lambda X: X.astype(">f8"),
+    "objects": lambda X: X.astype(object),
+    "masked": lambda X: np.ma.array(np.where(np.isnan(X), 1, X), mask=np.isnan(X)),
+    "columns": as_columns,
+    "text": lambda X: as_columns(X.astype(str)),
+    "arrow": lambda X: pa.table(as_columns(X)),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("rows", [0, 1, 131])
+def test_the_layout_of_the_input_changes_nothing(layout, rows):
+    for seed in range(4):
+        model = random_model(seed)
+        X = random_rows(model, rows, seed)
+        expected = [score_row(model.terms(), row)[0] for row in X.tolist()]
+        for backend in BACK_ENDS:
+            scores = on(model, backend).score_batch(LAYOUTS[layout](X), True, 1)
+            assert scores.score.tolist() == expected
+            assert scores.contributions.shape == X.shape
+
+
+@pytest.mark.parametrize("dtype", "?bhiqBHIQefg")
+def test_every_numeric_width_is_widened_exactly(dtype):
+    identity = Curve([0], [0], "linear", slopes=(1, 1), missing=-99.0)
+    model = Model(ModelTerms(0, "identity", [FeatureTerms.unsplit(0, identity)]), ["x"])
+    values = np.random.default_rng(0).integers(0, 256, 1600, dtype=np.uint8)
+    values = values > 99 if dtype == "?" else values.view("f4" if dtype == "g" else dtype)
+    with np.errstate(invalid="ignore"):
+        values = values.astype(dtype)
+        expected = np.nan_to_num(values.astype(np.float64), nan=-99, posinf=0, neginf=0)
+    assert_array_equal(model.decision_function(values[:, None]), expected)
+
+
+def test_a_score_does_not_depend_on_the_batch_or_the_threads():
+    model = random_model(0)
+    few = random_rows(model, 1009)
+    alone = np.concatenate([model.decision_function(row[None]) for row in few])
+    many = np.tile(few, (300, 1))
+    for threads in (1, 2, 5):
+        scores = on(model, threads=threads).score_batch(many, True, 2)
+        assert_array_equal(scores.score, np.tile(alone, 300))
+        assert_array_equal(scores.contributions[-1009:], model.contributions(few))
+        assert_array_equal(scores.reasons.amount[-1009:], scores.reasons.amount[:1009])
+        assert scores.missing["x0"] == np.isnan(many[:, 0]).sum()
+
+
+def test_sixty_four_leaves_and_a_fallback_are_told_apart():
+    rules = [Rule({0: Interval(i, i + 1)}) for i in range(64)]
+    term = FeatureTerms(0, [Curve.constant(i) for i in range(64)], rules, Curve.constant(-1))
+    model = Model(ModelTerms(0, "identity", [term]), ["x"])
+    assert model.predict(np.arange(65.0)[:, None]).tolist() == [*range(64), -1]
+
+
+def test_threads_share_one_model():
+    model, tables = churn_model(), [churn_table(3000, seed) for seed in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        for table, score in zip(tables, pool.map(model.decision_function, tables), strict=True):
+            assert_array_equal(score, model.decision_function(table))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_scores_after_its_parent():
+    model = on(random_model(0), threads=2)
+    X = np.tile(random_rows(model, 1000), (300, 1))
+    expected = model.decision_function(X)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: os._exit(not np.array_equal(model.decision_function(X), expected))
+    )
+    child.start()
+    child.join(120)
+    child.kill()
+    assert child.exitcode == 0
+
+
+@pytest.mark.parametrize(
+    "method", ["decision_function", "predict", "predict_proba", "contributions"]
+)
+def test_memory_beyond_the_output_does_not_grow_with_the_batch(method):
+    rows = 3_000_000
+    X = {name: np.broadcast_to(np.int8(1), rows) for name in ("minutes", "calls")}
+    X["plan"] = X["country"] = pa.DictionaryArray.from_arrays(np.zeros(rows, np.int8), ["US"])
+    score = getattr(churn_model(), method)
+    tracemalloc.start()
+    out = score(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak - out.nbytes < 8e6
+
+
+@pytest.mark.parametrize(
+    ("setting", "outcome"),
+    [
+        ({"CALM_SIMD": "scalar", "CALM_THREADS": "1"}, "scalar 1"),
+        ({"CALM_SIMD": "mmx"}, 'CALM_SIMD is "mmx", but this CPU has only scalar'),
+        ({"CALM_THREADS": "0"}, 'CALM_THREADS must be a positive integer, but is "0"'),
+    ],
+)
+def test_the_environment_picks_the_back_end_and_caps_the_threads(setting, outcome):
+    program = "from calm_service import _kernels as k; print(k.backend_name(), k.thread_limit())"
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, env=os.environ | setting, capture_output=True, text=True)
+    assert outcome in done.stdout + done.stderr
