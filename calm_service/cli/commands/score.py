@@ -1,0 +1,123 @@
+"""`calm score`."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, cast
+
+import typer
+from typer import Argument, Option
+
+from calm_service.cli.table_flags import name_list, with_table_flags
+from calm_service.errors import CalmError, quoted
+from calm_service.tables.options import TableOptions
+
+if TYPE_CHECKING:
+    from calm_service.offline.summary import JobSummary
+    from calm_service.scoring.scores import Direction
+
+app = typer.Typer()
+
+
+@app.command("score")
+@with_table_flags
+def score(
+    model: Annotated[str, Argument(help="A .calm file or, with --remote, a served model's name.")],
+    input: Annotated[str, Argument(help="A file, a quoted glob, a folder, a URI, or -.")],
+    output: Annotated[
+        str, Option("--output", "-o", metavar="PATH", help="A file, a folder, or -.")
+    ] = "-",
+    keep: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Columns to pass through unchanged.")
+    ] = None,
+    contributions: Annotated[
+        bool, Option("--contributions", help="Add each feature's term.")
+    ] = False,
+    reasons: Annotated[
+        int, Option(min=0, metavar="K", help="Add the K features that moved each score most.")
+    ] = 0,
+    direction: Annotated[
+        str, Option(metavar="WAY", help="Of the reasons: up, down or either.")
+    ] = "up",
+    strict: Annotated[
+        bool, Option("--strict", help="Refuse missing values and levels that were not learned.")
+    ] = False,
+    rejects: Annotated[
+        str | None, Option(metavar="FILE", help="Set bad rows aside here, and go on.")
+    ] = None,
+    verbatim: Annotated[
+        bool, Option("--verbatim", help="Put no apostrophe before a formula in CSV.")
+    ] = False,
+    output_format: Annotated[
+        str | None, Option(metavar="NAME", help="As --format, for the output.")
+    ] = None,
+    remote: Annotated[str | None, Option(metavar="ADDRESS", help="Score on this worker.")] = None,
+    token_file: Annotated[Path | None, Option(help="A file with the bearer token.")] = None,
+    tls: Annotated[bool, Option("--tls", help="Use TLS, trusting public authorities.")] = False,
+    ca: Annotated[Path | None, Option(help="Use TLS, trusting this authority.")] = None,
+    cert: Annotated[Path | None, Option(help="Our certificate, for mutual TLS.")] = None,
+    key: Annotated[Path | None, Option(help="That certificate's private key.")] = None,
+    *,
+    options: TableOptions,
+) -> None:
+    """Score the rows of CSV, Parquet, Arrow or JSON Lines files."""
+    from calm_service.offline.files import score_files
+
+    with ExitStack() as stack:
+        client = None
+        if remote is not None:
+            from calm_service.cli.remote import connect
+
+            client = connect(remote, token_file=token_file, tls=tls, ca=ca, cert=cert, key=key)
+            stack.enter_context(client)
+        elif token_file or tls or ca or cert or key:
+            raise CalmError("--token-file, --tls, --ca, --cert and --key need --remote")
+        shows_bar = sys.stderr.isatty() and not (output == "-" and sys.stdout.isatty())
+        summary = score_files(
+            model,
+            input,
+            output,
+            keep=[name for names in keep or () for name in name_list(names)],
+            contributions=contributions,
+            reasons=reasons,
+            direction=cast("Direction", direction),
+            strict=strict,
+            rejects=rejects,
+            verbatim=verbatim,
+            output_format=output_format,
+            client=client,
+            progress=stack.enter_context(_progress_bar()) if shows_bar else None,
+            **asdict(options),
+        )
+    print(*_summary_lines(summary), sep="\n", file=sys.stderr)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[float], None]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("Scoring", total=None)
+        # With no total, as for a pipe or compressed text, the bar pulses.
+        yield lambda share: bar.update(task, completed=share, total=1.0 if share else None)
+
+
+def _summary_lines(summary: "JobSummary") -> Iterator[str]:
+    rate = (summary.rows - summary.resumed_rows) / summary.seconds
+    files = f" from {summary.files:,} files" if summary.files > 1 else ""
+    rows = "1 row" if summary.rows == 1 else f"{summary.rows:,} rows"
+    yield f"scored {rows}{files} in {summary.seconds:.2f} s ({rate:,.0f} rows/s)"
+    for label, count in (
+        ("files finished earlier, and skipped", summary.resumed_files),
+        ("rows rejected", summary.rejected),
+        ("blank rows left out", summary.blank_rows),
+        ("cells given an apostrophe, so that no spreadsheet runs them", summary.escaped),
+    ):
+        if count:
+            yield f"{label}: {count:,}"
+    for label, counts in (("missing values", summary.missing), ("unseen levels", summary.unseen)):
+        listed = ", ".join(f"{count:,} in {quoted(name)}" for name, count in counts.items())
+        yield f"{label}: {listed or 'none'}"

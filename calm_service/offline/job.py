@@ -1,0 +1,175 @@
+"""Running a pipeline over files, so that the output appears whole and finished work is kept."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from calm_service.errors import CalmError
+from calm_service.offline.destination import Target
+from calm_service.offline.manifest import Entry, publish, read_manifest
+from calm_service.offline.pipeline import Pipeline
+from calm_service.offline.rejects import no_rejects
+from calm_service.offline.summary import JobSummary
+from calm_service.offline.workspace import Workspace, flush, open_workspace, part_key
+from calm_service.offline.writers import Form, TableWriter, open_writer
+from calm_service.storage.file import atomic_write
+from calm_service.tables.columns import folded
+from calm_service.tables.files import naming_file
+from calm_service.tables.sources import Source
+
+_PART = Form("arrow")
+_HIDDEN = ".calm-partial"
+
+
+@dataclass(frozen=True)
+class Job:
+    pipeline: Pipeline
+    sources: Sequence[Source]
+    rejects: Target | None
+    progress: Callable[[Source, float], None]
+
+    def to_file(self, target: Target) -> JobSummary:
+        if target.is_stream:
+            return self._in_one_go(target, target.stream())
+        hidden = target.path.with_name(f".{target.path.name}{_HIDDEN}")
+        with _naming_output(target.name), open_workspace(hidden) as workspace:
+            draft = workspace.rows("all")
+            if len(self.sources) == 1:
+                workspace.keep_only(set())
+                total = self._in_one_go(target, draft)
+            else:
+                total = self._by_parts(target, workspace, draft)
+            flush(draft)
+            draft.replace(target.path)
+        return total
+
+    def to_folder(self, name: str, targets: Sequence[Target]) -> JobSummary:
+        folder = Path(name).resolve()
+        # A folder that is there may be a mount point, from beside which nothing can be renamed.
+        hidden = folder.with_name(f".{folder.name}{_HIDDEN}")
+        if folder.exists() and not hidden.exists():
+            hidden = folder / _HIDDEN
+        with _naming_output(name), open_workspace(hidden) as workspace:
+            before = read_manifest(folder, workspace)
+            keys = [self._key(s, t.form) for s, t in zip(self.sources, targets, strict=True)]
+            workspace.keep_only(set(keys))
+            entries, total = {}, JobSummary()
+            for source, target, key in zip(self.sources, targets, keys, strict=True):
+                path = folder / Path(target.name).relative_to(name)
+                old = before.get(path)
+                # Rejected rows are not kept with the output, so their file is scored again.
+                standing = (
+                    old.summary if old and old.key == key and not old.summary.rejected else None
+                )
+                # A column that the folders spell out would clash with a copy in the file.
+                spelled = set(map(folded, source.partition))
+                shown = tuple(n for n in self.pipeline.keep if folded(n) not in spelled)
+                summary = self._part(source, key, target.form, workspace, shown, standing)
+                entries[path] = Entry(key, replace(summary, resumed_files=0, resumed_rows=0))
+                total += summary
+            with self._rejects_writer() as rejects:
+                for key in keys:
+                    _copy(workspace.rejects(key), rejects)
+            publish(folder, workspace, entries, before)
+        return total + _escapes(rejects)
+
+    def _in_one_go(self, target: Target, file: Path | int) -> JobSummary:
+        total = JobSummary()
+        with (
+            self._rejects_writer() as rejects,
+            _naming_output(target.name),
+            open_writer(file, target.form) as output,
+        ):
+            for source in self.sources:
+                total += self.pipeline.run(source, output, rejects, self.progress)
+        return total + _escapes(output, rejects)
+
+    def _by_parts(self, target: Target, workspace: Workspace, draft: Path) -> JobSummary:
+        keys = [self._key(source, _PART) for source in self.sources]
+        workspace.keep_only(set(keys))
+        total = JobSummary()
+        for source, key in zip(self.sources, keys, strict=True):
+            total += self._part(source, key, _PART, workspace, self.pipeline.keep)
+        with (
+            self._rejects_writer() as rejects,
+            _naming_output(target.name),
+            open_writer(draft, target.form) as output,
+        ):
+            for source, key in zip(self.sources, keys, strict=True):
+                with naming_file(source.name):
+                    _copy(workspace.rows(key), output)
+                _copy(workspace.rejects(key), rejects)
+        return total + _escapes(output, rejects)
+
+    def _key(self, source: Source, form: Form) -> str:
+        pipeline = self.pipeline
+        model = (pipeline.scorer.identity, pipeline.scorer.request)
+        return part_key(source, (model, pipeline.options, pipeline.keep, bool(self.rejects), form))
+
+    def _part(
+        self,
+        source: Source,
+        key: str,
+        form: Form,
+        workspace: Workspace,
+        keep: tuple[str, ...],
+        standing: JobSummary | None = None,
+    ) -> JobSummary:
+        """Score a source into the workspace, unless that has been done."""
+        if done := workspace.finished(key) or standing:
+            self.progress(source, 1.0)
+            return replace(done, resumed_files=1, resumed_rows=done.rows)
+        with ExitStack() as files:
+            output = files.enter_context(open_writer(workspace.rows(key), form))
+            rejects = None
+            if self.rejects:
+                rejects = files.enter_context(open_writer(workspace.rejects(key), _PART))
+            summary = self.pipeline.run(source, output, rejects, self.progress, keep)
+        summary += _escapes(output)
+        workspace.finish(key, summary)
+        return summary
+
+    @contextmanager
+    def _rejects_writer(self) -> Iterator[TableWriter | None]:
+        if (target := self.rejects) is None:
+            yield None
+            return
+        with _naming_output(target.name), ExitStack() as files:
+            if not target.is_stream:
+                target.path.parent.mkdir(parents=True, exist_ok=True)
+            file = (
+                target.stream()
+                if target.is_stream
+                else files.enter_context(atomic_write(target.path))
+            )
+            writer = files.enter_context(open_writer(file, target.form))
+            writer.write(no_rejects(self.pipeline.selection.wanted))
+            yield writer
+
+
+def _copy(part: Path, writer: TableWriter | None) -> None:
+    if writer is None or not part.exists() or not part.stat().st_size:
+        return
+    with pa.OSFile(str(part)) as file:
+        reader = pa.ipc.open_file(file)
+        writer.write(pa.Table.from_batches([], reader.schema))
+        for i in range(reader.num_record_batches):
+            writer.write(pa.Table.from_batches([reader.get_batch(i)]))
+
+
+def _escapes(*writers: TableWriter | None) -> JobSummary:
+    return JobSummary(escaped=sum(writer.escaped for writer in writers if writer))
+
+
+@contextmanager
+def _naming_output(name: str) -> Iterator[None]:
+    """A full disk, for one. The readers turn their own failures into `InputError`."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise CalmError(f"{name} cannot be written: {error.strerror or error}") from None

@@ -1,0 +1,123 @@
+"""One input file, read, scored and written at the same time."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+import pyarrow as pa
+
+from calm_service.errors import InputError
+from calm_service.offline.rejects import rejects_table
+from calm_service.offline.scorer import Scorer
+from calm_service.offline.summary import JobSummary
+from calm_service.offline.writers import TableWriter
+from calm_service.scoring.scores import Scores
+from calm_service.tables.blocks import Block, Selection
+from calm_service.tables.coding import bad_rows
+from calm_service.tables.files import naming_file, numeric_names, read_blocks
+from calm_service.tables.number_marks import as_written
+from calm_service.tables.options import TableOptions
+from calm_service.tables.sources import Source
+
+# Bounds the memory, and is how many requests a worker has at once.
+_BLOCKS_AHEAD = 3
+
+
+@dataclass(frozen=True)
+class _Scored:
+    block: Block
+    table: pa.Table
+    errors: dict[int, InputError]
+    summary: JobSummary
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    scorer: Scorer
+    options: TableOptions
+    keep: tuple[str, ...]
+    set_aside: bool
+    """Whether a bad row is rejected, rather than the end of the job."""
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.scorer.input_names, self.keep)
+
+    def run(
+        self,
+        source: Source,
+        output: TableWriter,
+        rejects: TableWriter | None,
+        progress: Callable[[Source, float], None],
+        shown: tuple[str, ...] | None = None,
+    ) -> JobSummary:
+        """`shown` is those of `keep` that go into the output, if not all."""
+        hidden = [] if shown is None else [name for name in self.keep if name not in shown]
+        blocks = read_blocks(source, self.options, self.selection)
+        summary = JobSummary(files=1)
+        with ThreadPoolExecutor(1) as reading, ThreadPoolExecutor(_BLOCKS_AHEAD) as scoring:
+            work = (
+                scoring.submit(self._scored, source, block, self._inputs(source, block))
+                for block in blocks
+            )
+            pending = deque(reading.submit(next, work, None) for _ in range(_BLOCKS_AHEAD))
+            while (future := pending.popleft().result()) is not None:
+                scored = future.result()
+                pending.append(reading.submit(next, work, None))
+                with naming_file(source.name):
+                    output.write(scored.table.drop_columns(hidden))
+                if rejects is not None and scored.errors:
+                    rejects.write(
+                        rejects_table(source, scored.block, scored.errors, self.selection.wanted)
+                    )
+                summary += scored.summary
+                progress(source, scored.block.progress)
+        return summary
+
+    def _inputs(self, source: Source, block: Block) -> pa.Table:
+        """Runs in the file's order, since earlier rows settle its decimal mark."""
+        inputs = block.cells.select(self.scorer.input_names)
+        if block.marks is None:
+            return inputs
+        with naming_file(source.name, block.first_row):
+            return block.marks.plain(inputs, numeric_names(self.scorer.schema))
+
+    def _scored(self, source: Source, block: Block, inputs: pa.Table) -> _Scored:
+        errors = {row: InputError(broken.reason, row) for row, broken in block.broken.items()}
+        with naming_file(source.name, block.first_row):
+            scores = None if errors else self._scores_unless_bad(inputs)
+            if scores is None:
+                unlearned = self.scorer.unlearned if self.scorer.request.strict else None
+                found = bad_rows(inputs, self.scorer.schema, unlearned)
+                for error in found:
+                    errors.setdefault(cast(int, error.row), as_written(error, block.cells, inputs))
+                if errors and not self.set_aside:
+                    raise errors[min(errors)]
+                scores = self.scorer.score(_without(inputs, errors))
+        kept = _without(block.cells.select(self.keep), errors)
+        columns = dict(zip(self.keep, kept.columns, strict=True)) | self.scorer.columns(scores)
+        summary = JobSummary(
+            rows=len(scores),
+            rejected=len(errors),
+            blank_rows=block.blank_rows,
+            missing=scores.missing,
+            unseen=scores.unseen,
+        )
+        return _Scored(block, pa.table(columns), errors, summary)
+
+    def _scores_unless_bad(self, inputs: pa.Table) -> Scores | None:
+        try:
+            return self.scorer.score(inputs)
+        except InputError as error:
+            if error.row is None:
+                raise
+            return None
+
+
+def _without(table: pa.Table, rows: dict[int, InputError]) -> pa.Table:
+    if not rows or not table.num_columns:
+        return table
+    return table.take(np.delete(np.arange(len(table)), list(rows)))

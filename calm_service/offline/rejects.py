@@ -1,0 +1,37 @@
+"""The rows that a job set aside, each with its reason."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from calm_service.errors import InputError
+from calm_service.tables.blocks import Block
+from calm_service.tables.sources import Source
+from calm_service.tables.text_arrays import text_array
+
+_DETAILS = ("reject_file", "reject_row", "reject_column", "reject_reason", "reject_text")
+
+
+def no_rejects(names: Sequence[str]) -> pa.Table:
+    """The columns. Those of the input are text, whatever type each file gave them."""
+    types = [(name, pa.int64() if name == "reject_row" else pa.string()) for name in _DETAILS]
+    return pa.schema(types + [(name, pa.string()) for name in names]).empty_table()
+
+
+def rejects_table(
+    source: Source, block: Block, errors: dict[int, InputError], names: Sequence[str]
+) -> pa.Table:
+    rows = sorted(errors)
+    cells = block.cells.select(names).take(rows)
+    details = [
+        text_array([source.name] * len(rows)),
+        pa.array([block.first_row + row + 1 for row in rows]),
+        text_array([errors[row].column for row in rows]),
+        text_array([errors[row].reason for row in rows]),
+        text_array([block.broken[row].text if row in block.broken else None for row in rows]),
+    ]
+    values = (
+        text_array([None if value is None else str(value) for value in column.to_pylist()])
+        for column in cells.columns
+    )
+    return pa.table([*details, *values], [*_DETAILS, *names])

@@ -1,0 +1,31 @@
+"""What a job did."""
+
+from collections import Counter
+from dataclasses import dataclass, field, fields
+
+
+@dataclass
+class JobSummary:
+    """Counts over the whole output, with those of files that an earlier run finished."""
+
+    rows: int = 0
+    """Rows written. With `rejected`, they are all that were read."""
+    rejected: int = 0
+    blank_rows: int = 0
+    """Rows with nothing in any cell, which were left out."""
+    escaped: int = 0
+    """Cells that got an apostrophe, so that no spreadsheet runs them."""
+    missing: dict[str, int] = field(default_factory=dict)
+    unseen: dict[str, int] = field(default_factory=dict)
+    files: int = 0
+    resumed_files: int = 0
+    """Files that an earlier run had finished."""
+    resumed_rows: int = 0
+    seconds: float = 0.0
+
+    def __add__(self, other: "JobSummary") -> "JobSummary":
+        total = JobSummary()
+        for name in (f.name for f in fields(self)):
+            a, b = getattr(self, name), getattr(other, name)
+            setattr(total, name, dict(Counter(a) + Counter(b)) if isinstance(a, dict) else a + b)
+        return total

@@ -1,0 +1,176 @@
+"""Writing tables, block by block, in each output format."""
+
+import csv
+import io
+import json
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
+
+from calm_service.errors import InputError, quoted
+from calm_service.offline.formulas import defused
+from calm_service.tables.sources import split_name
+from calm_service.tables.text_arrays import text_array
+
+
+@dataclass(frozen=True)
+class Form:
+    """How a file is written."""
+
+    format: str
+    compression: str | None = None
+    separator: str = ","
+    verbatim: bool = False
+
+    @classmethod
+    def of(cls, name: str, format: str, verbatim: bool) -> "Form":
+        _, extension, compression = split_name(name)
+        if compression and format == "parquet":
+            raise InputError(f"{name}: Parquet is compressed already, so end its name in .parquet")
+        return cls(format, compression, "\t" if extension == ".tsv" else ",", verbatim)
+
+
+class TableWriter:
+    """The first table fixes the columns' types."""
+
+    def __init__(self, sink: Any, form: Form, closing: ExitStack) -> None:
+        self.escaped = 0
+        """How many cells got an apostrophe."""
+        self._sink = sink
+        self._form = form
+        self._closing = closing
+        self._schema: pa.Schema | None = None
+
+    def write(self, table: pa.Table) -> None:
+        if self._schema is None:
+            self._schema = pa.schema([field.with_nullable(True) for field in table.schema])
+            self._start(self._schema)
+        if len(table):
+            self._write(_conformed(table, self._schema))
+
+    def _start(self, schema: pa.Schema) -> None:
+        pass
+
+    def _write(self, table: pa.Table) -> None:
+        raise NotImplementedError
+
+
+class _CsvWriter(TableWriter):
+    def _start(self, schema: pa.Schema) -> None:
+        for field in schema:
+            if pa.types.is_nested(field.type):
+                raise InputError(f"CSV cannot hold {quoted(field.name)}, which is {field.type}")
+        header = io.StringIO()
+        names = self._safe(text_array(schema.names)).to_pylist()
+        csv.writer(header, delimiter=self._form.separator).writerow(names)
+        self._sink.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+
+    def _write(self, table: pa.Table) -> None:
+        for batch in table.to_batches():
+            batch = pa.record_batch(list(map(self._safe, batch.columns)), batch.schema.names)
+            try:
+                text = self._text(batch, "none")
+            except pa.ArrowInvalid:  # A cell holds a separator, a quote or a line end.
+                text = self._text(batch, "needed")
+            self._sink.write(text)
+
+    def _text(self, batch: pa.RecordBatch, quoting: str) -> pa.Buffer:
+        options = pyarrow.csv.WriteOptions(
+            include_header=False, delimiter=self._form.separator, quoting_style=quoting
+        )
+        text = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(batch, text, options)
+        return text.getvalue()
+
+    def _safe(self, column: pa.Array) -> pa.Array:
+        if pa.types.is_primitive(column.type):
+            return column
+        if column.type != pa.string():
+            column = column.cast(pa.string())
+        if not self._form.verbatim:
+            column, count = defused(column)
+            self.escaped += count
+        return column
+
+
+class _JsonLinesWriter(TableWriter):
+    def _write(self, table: pa.Table) -> None:
+        encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
+        for batch in table.to_batches(4096):
+            rows = (encode(_without_nan(row)) + "\n" for row in batch.to_pylist())
+            self._sink.write("".join(rows).encode())
+
+
+class _ParquetWriter(TableWriter):
+    def _start(self, schema: pa.Schema) -> None:
+        from pyarrow import parquet
+
+        # Scores hardly repeat, so a dictionary of them is time lost.
+        repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+        file = parquet.ParquetWriter(self._sink, schema, use_dictionary=repeating)
+        self._file = self._closing.enter_context(file)
+
+    def _write(self, table: pa.Table) -> None:
+        self._file.write_table(table)
+
+
+class _ArrowWriter(TableWriter):
+    def _start(self, schema: pa.Schema) -> None:
+        # The file format allows one dictionary a column, and blocks may each bring their own.
+        self._schema = pa.schema(
+            [
+                f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f
+                for f in schema
+            ]
+        )
+        self._file = self._closing.enter_context(pa.ipc.new_file(self._sink, self._schema))
+
+    def _write(self, table: pa.Table) -> None:
+        self._file.write_table(table)
+
+
+_WRITERS = {
+    "csv": _CsvWriter,
+    "jsonl": _JsonLinesWriter,
+    "parquet": _ParquetWriter,
+    "arrow": _ArrowWriter,
+}
+
+
+@contextmanager
+def open_writer(file: Path | int, form: Form) -> Iterator[TableWriter]:
+    """A writer to a path, or to an open file descriptor, which it closes."""
+    with ExitStack() as closing:
+        sink = closing.enter_context(open(file, "wb"))  # noqa: PTH123 (it may be a descriptor)
+        if form.compression:
+            sink = closing.enter_context(pa.CompressedOutputStream(sink, form.compression))
+        yield _WRITERS[form.format](sink, form, closing)
+
+
+def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    columns = []
+    for column, field in zip(table.columns, schema, strict=True):
+        try:
+            columns.append(column if column.type == field.type else column.cast(field.type))
+        except pa.ArrowException:
+            raise InputError(
+                f"{quoted(field.name)} is {column.type} here, but was {field.type} in earlier rows"
+            ) from None
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _without_nan(value: Any) -> Any:
+    """JSON has no NaN and no infinity."""
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_nan, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
