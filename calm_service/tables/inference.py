@@ -1,0 +1,77 @@
+"""A schema from a training table: which columns are numbers, and each category's levels."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from calm_service.errors import InputError, quoted
+from calm_service.model.schema import Feature, Level, Schema, checked_schema
+from calm_service.tables.columns import TableLike, all_columns, column_names
+
+# A category with more levels than this is examined for being something else.
+_MANY_LEVELS = 50
+_NEARLY_ALL = 0.9
+_NUMBER = re.compile(r"\s*[-+]?(\d+(?P<fraction>\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
+
+
+def infer_schema(
+    X: TableLike, names: Sequence[str] | None = None, categorical: Sequence[bool] | None = None
+) -> Schema:
+    """Text, booleans and category types have levels, and other columns are numbers.
+
+    `categorical` overrules that, column by column. An array's columns are `x_0`, `x_1` and so on.
+    """
+    columns = all_columns(X)
+    if not columns:
+        raise InputError("the table has no columns to fit on")
+    if names is None:
+        names = column_names(X) or [f"x_{j}" for j in range(len(columns))]
+    for what, given in (("names", names), ("types", categorical)):
+        if given is not None and len(given) != len(columns):
+            raise InputError(f"there are {len(given)} {what} for {len(columns)} columns")
+    declared = [None] * len(columns) if categorical is None else categorical
+    return checked_schema(map(_feature, map(str, names), columns, declared))
+
+
+def _feature(name: str, column: Any, categorical: bool | None) -> Feature:
+    kind = pa.from_numpy_dtype(column.dtype) if isinstance(column, np.ndarray) else column.type
+    if pa.types.is_nested(kind) or pa.types.is_temporal(kind):
+        reason = f"holds {kind}: drop it, or turn it into numbers or text"
+        raise InputError(f"{quoted(name)} {reason}", column=name)
+    is_numeric = (
+        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    )
+    if categorical is False or (is_numeric and not categorical):
+        return Feature(name)
+    array = pa.array(column) if isinstance(column, np.ndarray) else column
+    levels = _levels(array)
+    if len(levels) > _MANY_LEVELS:
+        if categorical is None and not pa.types.is_dictionary(kind) and _are_measurements(levels):
+            return Feature(name)
+        rows = len(array) - array.null_count
+        if len(levels) > _NEARLY_ALL * rows:
+            reason = f"has {len(levels):,} different values in {rows:,} rows, like an id: drop it"
+            raise InputError(f"{quoted(name)} {reason}", column=name)
+    return Feature(name, tuple(levels))
+
+
+def _levels(array: Any) -> list[Level]:
+    """The values that occur, ascending or in the order that the column's type gives them."""
+    if pa.types.is_string_view(array.type):
+        array = array.cast(pa.large_string())
+    used = pc.unique(array)
+    if pa.types.is_dictionary(used.type):
+        used = used.take(pc.sort_indices(used.indices))
+    values = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in used.to_pylist()]
+    present = [v for v in values if v is not None and v == v and str(v).strip()]
+    return present if getattr(used.type, "ordered", False) else sorted(set(present))
+
+
+def _are_measurements(levels: list[Level]) -> bool:
+    """Whether text is numbers that a "?" or a slip turned to text. Whole ones may be codes."""
+    numbers = [match for level in levels if (match := _NUMBER.fullmatch(str(level)))]
+    return len(numbers) > _NEARLY_ALL * len(levels) and any(m["fraction"] for m in numbers)

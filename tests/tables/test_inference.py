@@ -1,0 +1,51 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from calm_service import Feature, InputError
+from calm_service.tables.inference import infer_schema
+
+
+@pytest.mark.parametrize(
+    ("column", "levels"),
+    [
+        ([3, 1, 2], None),
+        (pd.array([1, None], "Int64"), None),
+        ([True, False, None], (False, True)),
+        (["b", "", None, "007", "NA"], ("007", "NA", "b")),
+        (pd.Categorical([5, 2], categories=[9, 5, 2]), (2, 5)),
+        (pd.Categorical(["high", "low"], ["low", "mid", "high"], ordered=True), ("low", "high")),
+        (pl.Series(["b", "a", None]), ("a", "b")),
+        (pl.Series(["high", "low"], dtype=pl.Enum(["low", "high"])), ("low", "high")),
+        ([None, None], ()),
+        ([f"{90000 + i % 60}" for i in range(600)], tuple(f"{90000 + i}" for i in range(60))),
+        ([*map(str, np.linspace(0, 1, 60)), "?"], None),
+    ],
+)
+def test_a_columns_type_says_whether_it_has_levels(column, levels):
+    assert infer_schema({"c": column}) == (Feature("c", levels),)
+
+
+def test_declared_types_overrule_the_columns_own():
+    schema = infer_schema({"a": [2.0, np.nan, 1.0], "b": ["1", "2", "3"]}, None, [True, False])
+    assert schema == (Feature("a", (1, 2)), Feature("b"))
+
+
+def test_an_arrays_columns_are_numbered():
+    assert [feature.name for feature in infer_schema(np.zeros((2, 2)))] == ["x_0", "x_1"]
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        (
+            [f"customer {i}" for i in range(99)],
+            '"c" has 99 different values in 99 rows, like an id',
+        ),
+        (pd.date_range("2020-01-01", periods=3), '"c" holds timestamp'),
+    ],
+)
+def test_a_column_that_cannot_be_learned_from_is_refused_by_name(column, message):
+    with pytest.raises(InputError, match=message):
+        infer_schema(pd.DataFrame({"c": column}))
