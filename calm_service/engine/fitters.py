@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 from calm_service.errors import ModelError
 from calm_service.model.arrays import Booleans, Floats
 from calm_service.model.curve import Curve
+from calm_service.model.masked import MaskedTransform
+from calm_service.model.terms import FeatureTerms, ModelTerms
 
 Task: TypeAlias = Literal["regression", "classification"]
 
@@ -46,6 +48,23 @@ class AdditiveTerms:
                 f"not an array of shape {inactive.shape}"
             )
         vars(self).update(inactive=inactive)
+
+    def folded(self, transform: MaskedTransform) -> ModelTerms:
+        """The same score, as each feature's whole contribution in each of its regions."""
+        if len(self.columns) != len(transform.columns):
+            raise ModelError(
+                f"curves() gave {len(self.columns)} curves for {len(transform.columns)} columns"
+            )
+        features = []
+        for j, columns in transform.foi_2_cols.items():
+            total = float(self.inactive[columns].sum())
+            curves = [self.columns[c].shifted(total - self.inactive[c]) for c in columns]
+            if j in transform.partitions:
+                leaves = transform.partitions[j].leaves
+                features.append(FeatureTerms(j, curves, leaves, Curve.constant(total)))
+            else:
+                features.append(FeatureTerms.unsplit(j, curves[0]))
+        return ModelTerms(float(self.intercept), self.link, features)
 
 
 class NoCurvesError(ModelError, NotImplementedError):

@@ -23,11 +23,14 @@ class Registry:
             raise TypeError(f"a {self.kind}'s factory must be callable, but is {factory!r}")
         self._factories[name] = factory
 
-    def build(self, name: str, first: object, params: Params, random_state: int | None) -> Any:
-        """`factory(first, **params)`, with the seed where it is accepted and not in `params`."""
+    def check(self, name: str) -> None:
         if name not in self._factories:
             known = ", ".join(map(quoted, sorted(self._factories)))
             raise ValueError(f"unknown {self.kind} {quoted(name)}; registered are {known}")
+
+    def build(self, name: str, first: object, params: Params, random_state: int | None) -> Any:
+        """`factory(first, **params)`, with the seed where it is accepted and not in `params`."""
+        self.check(name)
         factory = self._factories[name]
         if isinstance(factory, str):
             module, function = factory.split(":")
@@ -60,10 +63,10 @@ def register_curve_fitter(name: str, factory: Callable[..., MaskedFitter]) -> No
     CURVE_FITTERS.register(name, factory)
 
 
-def accepts(function: Callable[..., Any], keyword: str) -> bool:
-    """Whether `function` takes `keyword`, by name or through `**params`."""
+def accepts(function: Callable[..., Any], keyword: str, *, by_name: bool = False) -> bool:
+    """Whether `function` takes `keyword`: by name or, unless `by_name`, through `**params`."""
     parameters = inspect.signature(function).parameters.values()
-    return any(p.name == keyword or p.kind is p.VAR_KEYWORD for p in parameters)
+    return any(p.name == keyword or (p.kind is p.VAR_KEYWORD and not by_name) for p in parameters)
 
 
 def seeded(factory: Callable[..., Any], params: Params, random_state: int | None) -> dict[str, Any]:

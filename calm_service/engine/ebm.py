@@ -1,0 +1,68 @@
+"""The curve fitter `"ebm"`: interpret's Explainable Boosting Machine, with no pair terms."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from calm_service.engine.fitters import AdditiveTerms, FitterContext, MaskedFitter
+from calm_service.extras import needs_extra
+from calm_service.model.arrays import Booleans, Floats
+from calm_service.model.curve import Curve
+
+with needs_extra("fit"):
+    from interpret.glassbox import ExplainableBoostingClassifier, ExplainableBoostingRegressor
+
+
+class MaskedEBM(MaskedFitter):
+    """Inactive entries are passed as missing, and levels as their codes, as in the paper."""
+
+    def __init__(self, context: FitterContext, **params: Any) -> None:
+        for name in params.keys() & {"interactions", "feature_types", "exclude"}:
+            raise ValueError(f'the curve fitter "ebm" sets {name} itself')
+        self._context = context
+        self._classifying = context.task == "classification"
+        kind = ExplainableBoostingClassifier if self._classifying else ExplainableBoostingRegressor
+        self.model = kind(interactions=0, feature_types=["continuous"] * context.dim, **params)
+
+    def fit(
+        self, X: Floats, y: Floats, mask: Booleans, sample_weight: Floats | None = None
+    ) -> "MaskedEBM":
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Missing values detected")
+            self.model.fit(np.where(mask, X, np.nan), y, sample_weight=sample_weight)
+        sources = self._context.sources or range(self._context.dim)
+        gaps = {source for c, source in enumerate(sources) if np.isnan(X[:, c]).any()}
+        weights = np.ones(len(X)) if sample_weight is None else sample_weight
+        self._curves = [
+            self._curve(c, X[mask[:, c], c], weights[mask[:, c]], source in gaps)
+            for c, source in enumerate(sources)
+        ]
+        return self
+
+    def predict(self, X: Floats, mask: Booleans) -> Floats:
+        X = np.where(mask, X, np.nan)
+        if self._classifying:
+            return np.asarray(self.model.predict_proba(X)[:, 1])
+        return np.asarray(self.model.predict(X))
+
+    def curves(self) -> AdditiveTerms:
+        inactive = np.array([scores[0] for scores in self.model.term_scores_])
+        intercept = float(np.ravel(self.model.intercept_)[0])
+        link = "logit" if self._classifying else "identity"
+        return AdditiveTerms(intercept, self._curves, inactive, link)  # type: ignore[arg-type]
+
+    def _curve(self, column: int, x: Floats, weights: Floats, saw_missing: bool) -> Curve:
+        # A term's first bin is for missing values, and its last for what is no number.
+        scores, spread = self.model.term_scores_[column], self.model.standard_deviations_[column]
+        spread = None if spread is None else spread[1:-1]
+        missing = float(scores[0]) if saw_missing else None
+        steps = Curve(self.model.bins_[column][0], scores[1:-1], spread=spread, missing=missing)
+        known = ~np.isnan(x)
+        if self._context.feature_types[column] == "continuous" or not known.any():
+            return steps
+        levels = np.unique(x[known])
+        bins = np.searchsorted(steps.x, levels, side="right")
+        average = float(np.average(steps(x[known]), weights=weights[known]))
+        spread = None if spread is None else spread[bins]
+        return Curve(levels, steps.y[bins], "levels", average, spread=spread, missing=missing)

@@ -1,0 +1,1 @@
+"""Effects: how a teacher's output moves with each feature, row by row."""

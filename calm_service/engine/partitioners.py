@@ -1,0 +1,179 @@
+"""Proposals: for each feature, a small tree over the others that lowers its heterogeneity."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calm_service._kernels import partition as kernels
+from calm_service.engine.effects.local import LocalEffects, Rows
+from calm_service.engine.training import FeatureChoice, TrainingTable, check_count
+from calm_service.errors import quoted
+from calm_service.model.arrays import Floats
+from calm_service.model.rules import MAX_LEAVES, Condition, Interval, LevelSet, Partition, Rule
+
+if TYPE_CHECKING:
+    from calm_service.engine.effects.effect import Effect
+
+# A region is nearly homogeneous below this share of the standard deviation of the output.
+_HOMOGENEOUS = 0.03
+
+
+@dataclass(frozen=True)
+class Partitioner:
+    """`"best"` gives each region its own split, `"best_level_wise"` one split to each level.
+
+    A split must lower the heterogeneity by the share `min_heterogeneity_drop`. A region whose
+    heterogeneity is under `heter_small_enough`, in the teacher's units, is left whole.
+    """
+
+    name: str = "best"
+    max_depth: int = 2
+    min_heterogeneity_drop: float = 0.05
+    min_samples_leaf: int = 10
+    numerical_features_grid_size: int = 20
+    heter_small_enough: float | None = None
+    search_partitions_when_categorical: bool = True
+
+    def __post_init__(self) -> None:
+        if self.name not in ("best", "best_level_wise"):
+            raise ValueError(
+                f'a partitioner is "best" or "best_level_wise", not {quoted(self.name)}'
+            )
+        if check_count("the depth", self.max_depth) > MAX_LEAVES.bit_length() - 1:
+            raise ValueError(
+                f"a depth of {self.max_depth} could give more than {MAX_LEAVES} leaves"
+            )
+        check_count("min_samples_leaf", self.min_samples_leaf, least=2)
+        check_count("numerical_features_grid_size", self.numerical_features_grid_size, least=2)
+
+
+@dataclass(frozen=True, eq=False)
+class _Conditioner:
+    """A feature's candidate splits: below each threshold, or at each level, in `cuts`."""
+
+    feature: int
+    cuts: Floats
+    buckets: NDArray[np.uint32]
+    ordered: bool
+
+    @classmethod
+    def of(cls, table: TrainingTable, feature: int, grid_size: int) -> "_Conditioner":
+        x = table.X[:, feature]
+        known, ordered = x[~np.isnan(x)], not table.is_category(feature)
+        if ordered and len(known):
+            cuts = np.linspace(known.min(), known.max(), grid_size + 1)[1:-1]
+        else:
+            cuts = np.unique(known)
+        buckets = np.searchsorted(cuts, x, side="right" if ordered else "left")
+        buckets[np.isnan(x)] = len(cuts) + ordered
+        return cls(feature, cuts, buckets.astype(np.uint32), ordered)
+
+    @property
+    def count(self) -> int:
+        return len(self.cuts) + self.ordered
+
+
+@dataclass(frozen=True, eq=False)
+class _Region:
+    rule: Rule
+    rows: Rows
+
+
+def propose(
+    effect: "Effect",
+    features: FeatureChoice,
+    finder: str | Partitioner,
+    conditioning: FeatureChoice,
+) -> dict[int, Partition]:
+    """The partitions that `finder` grows for `features`; one that stays whole is left out."""
+    settings = finder if isinstance(finder, Partitioner) else Partitioner(finder)
+    table = effect._sample
+    if isinstance(features, str) and features == "heterogeneous":
+        scores = np.array([effect.heterogeneity(j) for j in range(effect.dim)])
+        features = np.flatnonzero(scores >= np.median(scores)).tolist()
+    grid_size = settings.numerical_features_grid_size
+    conditioners = [_Conditioner.of(table, j, grid_size) for j in table.indexes(conditioning)]
+    floor = settings.heter_small_enough
+    if floor is None:
+        floor = _HOMOGENEOUS * float(effect._output.std())
+    proposals = {}
+    for j in table.indexes(features):
+        if table.is_category(j) and not settings.search_partitions_when_categorical:
+            continue
+        others = [c for c in conditioners if c.feature != j]
+        grower = _Grower(effect._local(j), others, settings, floor)
+        regions = grower.grow([_Region(Rule({}), effect._rows(None))], settings.max_depth)
+        if len(regions) > 1:
+            proposals[j] = Partition(region.rule for region in regions)
+    return proposals
+
+
+@dataclass(frozen=True, eq=False)
+class _Grower:
+    local: LocalEffects
+    conditioners: list[_Conditioner]
+    settings: Partitioner
+    floor: float
+
+    def grow(self, regions: list[_Region], depth: int) -> list[_Region]:
+        """The leaves below `regions`, which share their next split."""
+        children = self._split(regions) if depth else []
+        if not children:
+            return regions
+        if self.settings.name == "best_level_wise":
+            return self.grow(children, depth - 1)
+        return [leaf for child in children for leaf in self.grow([child], depth - 1)]
+
+    def _split(self, regions: list[_Region]) -> list[_Region]:
+        rows = [region.rows for region in regions]
+        weights = [self.local.weights[some].sum() for some in rows]
+        before = np.average([self.local.heterogeneity(some) for some in rows], weights=weights)
+        if not self.floor < before < np.inf:
+            return []
+        candidates = [(c.buckets, c.count, c.ordered) for c in self.conditioners]
+        best = kernels.best_split(self.local, candidates, rows, self.settings.min_samples_leaf)
+        if best is None or best[3] > before * (1 - self.settings.min_heterogeneity_drop):
+            return []
+        index, bucket, missing_left, _ = best
+        by = self.conditioners[index]
+        return [half for r in regions for half in self._halves(r, by, bucket, missing_left)]
+
+    def _halves(
+        self, region: _Region, by: _Conditioner, bucket: int, missing_left: bool | None
+    ) -> list[_Region]:
+        buckets, weights = by.buckets[region.rows], self.local.weights[region.rows]
+        missing = buckets == by.count
+        left = buckets <= bucket if by.ordered else buckets == bucket
+        left_is_larger = bool(weights[left].sum() > weights[~left & ~missing].sum())
+        missing_left = bool(missing_left) if missing.any() else left_is_larger
+        left |= missing & missing_left
+        cut = float(by.cuts[bucket])
+        sides: Sequence[Condition]
+        if by.ordered:
+            sides = Interval(hi=cut, missing=missing_left), Interval(cut, missing=not missing_left)
+        else:
+            # The negated side takes unseen levels, so it must be the larger.
+            named = set(by.cuts.tolist()) - {cut} if left_is_larger else {cut}
+            sides = (
+                LevelSet(named, missing_left, negated=left_is_larger),
+                LevelSet(named, not missing_left, negated=not left_is_larger),
+            )
+        conditions = region.rule.conditions
+        return [
+            _Region(Rule({**conditions, by.feature: _both(conditions.get(by.feature), side)}), rows)
+            for side, rows in zip(sides, (region.rows[left], region.rows[~left]), strict=True)
+        ]
+
+
+def _both(a: Condition | None, b: Condition) -> Condition:
+    """The condition that holds where two on the same feature do."""
+    if isinstance(a, Interval) and isinstance(b, Interval):
+        return Interval(max(a.lo, b.lo), min(a.hi, b.hi), missing=a.missing and b.missing)
+    if isinstance(a, LevelSet) and isinstance(b, LevelSet):
+        negated = a.negated and b.negated
+        named = [v for v in a.levels | b.levels if (a.contains(v) and b.contains(v)) != negated]
+        return LevelSet(named, a.missing and b.missing, negated=negated)
+    return b

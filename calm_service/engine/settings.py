@@ -1,0 +1,126 @@
+"""The estimators' parameters, which are only stored until a fit checks them."""
+
+import warnings
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import Any
+
+from calm_service.engine.fitters import MaskedFitter
+from calm_service.engine.handwritten import WrittenPartitions
+from calm_service.engine.partitioners import Partitioner
+from calm_service.engine.registry import Params
+from calm_service.engine.training import FeatureChoice, check_count
+from calm_service.errors import quoted
+
+_TEACHING = ("teacher", "teacher_params", "effect", "effect_params")
+_PROPOSING = ("partitioner", "partitioner_params", "min_heterogeneity_drop")
+_R2_GAIN = ("min_r2_gain", "min_relative_r2_gain")
+_CAPS = ("max_conditional_interactions", "max_partitions")
+_SEARCHING = ("selection", "max_partition_depth", "partition_features", "conditioning_features")
+# calm-additive names these, the only ways to split that there are here.
+_PROPOSERS = {"continuous_proposer": "threshold", "categorical_proposer": "one_vs_rest"}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Settings:
+    max_conditional_interactions: int | None = 10
+    max_partitions: int | None = None
+    max_partition_depth: int | None = None
+    min_heterogeneity_drop: float = 0.05
+    min_r2_gain: float = 0.01
+    min_relative_r2_gain: float | None = None
+    teacher: Any = "hgb"
+    effect: Any = "pdp"
+    partitioner: str = "best"
+    partition_features: FeatureChoice = "heterogeneous"
+    conditioning_features: FeatureChoice = "all"
+    partitions: WrittenPartitions | None = None
+    selection: str = "loss"
+    selection_target: str = "teacher"
+    curve_fitter: str | MaskedFitter = "boost"
+    teacher_params: Params = None
+    effect_params: Params = None
+    partitioner_params: Params = None
+    curve_fitter_params: Params = None
+    schema: Any = None
+    random_state: Any = 42
+    verbose: int = 0
+
+
+class LeftOut:
+    """Stands in a pickled estimator for a parameter that could hold training rows."""
+
+    def __repr__(self) -> str:
+        return "<left out of the pickle>"
+
+
+def check_settings(settings: Settings) -> None:
+    """Refuse what is invalid, and warn of what is set but plays no part."""
+    for name in ("teacher", "effect"):
+        if isinstance(getattr(settings, name), LeftOut):
+            raise ValueError(f"a fitted estimator is pickled without its {name}: set it again")
+    if settings.selection not in ("loss", "r2_gain", "all"):
+        raise ValueError(
+            f'selection is "loss", "r2_gain" or "all", not {quoted(settings.selection)}'
+        )
+    for name in _CAPS:
+        if getattr(settings, name) is not None:
+            check_count(name, getattr(settings, name))
+            if settings.selection == "all" and _changed(settings, name):
+                raise ValueError(f'selection="all" takes every proposal, so set {name}=None')
+    if settings.max_partition_depth is not None:
+        check_count("max_partition_depth", settings.max_partition_depth)
+    for name in ("min_heterogeneity_drop", *_R2_GAIN):
+        value = getattr(settings, name)
+        if _changed(settings, name) and not (isinstance(value, Real) and 0 <= float(value) <= 1):
+            raise ValueError(f"{name} must be from 0 to 1, but is {value!r}")
+    if not isinstance(settings.verbose, bool):
+        check_count("verbose", settings.verbose)
+    for name, reason in _idle(settings).items():
+        if _changed(settings, name):
+            warnings.warn(f"{name} is not used {reason}", stacklevel=4)
+
+
+def wants_proposals(settings: Settings) -> bool:
+    """Whether the teacher is asked for regions. The search by loss can do without."""
+    return settings.selection != "loss" or any(
+        _changed(settings, name) for name in (*_TEACHING, *_PROPOSING)
+    )
+
+
+def partitioner_of(settings: Settings) -> Partitioner:
+    params = {
+        k: v
+        for k, v in (settings.partitioner_params or {}).items()
+        if _PROPOSERS.get(k) != v or v is None
+    }
+    known = [field.name for field in fields(Partitioner)][3:]
+    for name in params.keys() - known:
+        raise ValueError(f"partitioner_params may have {', '.join(known)}, not {quoted(name)}")
+    depth, drop = settings.max_partition_depth, settings.min_heterogeneity_drop
+    depth = Partitioner.max_depth if depth is None else depth
+    return Partitioner(settings.partitioner, depth, drop, **params)
+
+
+def _idle(settings: Settings) -> dict[str, str]:
+    """The parameters that the other settings leave with nothing to do, and why."""
+    idle = {}
+    for_surrogate = ("selection_target",) if settings.curve_fitter != "surrogate" else ()
+    if settings.partitions is not None:
+        unused = (*_SEARCHING, *_PROPOSING, *_R2_GAIN, *_CAPS, *for_surrogate)
+        unused += _TEACHING if for_surrogate else ()
+        idle = dict.fromkeys(unused, "when partitions are given")
+    elif settings.selection != "r2_gain":
+        idle = dict.fromkeys((*_R2_GAIN, *for_surrogate), 'unless selection is "r2_gain"')
+    if not isinstance(settings.effect, str):
+        idle |= dict.fromkeys(
+            ("teacher", "teacher_params"), "with an effect that has its own model"
+        )
+    return idle
+
+
+def _changed(settings: Settings, name: str) -> bool:
+    value, default = getattr(settings, name), getattr(Settings, name)
+    if default is None:
+        return value is not None and value != {}
+    return not (isinstance(value, str | Real) and value == default)
