@@ -1,0 +1,127 @@
+"""`calm fit`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from calm_service.cli.table_flags import name_list, with_table_flags
+from calm_service.errors import CalmError, quoted
+from calm_service.tables.options import TableOptions
+
+if TYPE_CHECKING:
+    from calm_service.engine.holdout import HeldOut
+
+app = typer.Typer()
+
+
+def _option(text: str, *flags: str, metavar: str = "NAME", **settings: Any) -> Any:
+    return typer.Option(*flags, help=text, metavar=metavar, **settings)
+
+
+@app.command("fit")
+@with_table_flags
+def fit(
+    data: Annotated[str, typer.Argument(help="A table: a file, a glob, a folder, or -.")],
+    target: Annotated[str, _option("The column to predict.", metavar="COLUMN")],
+    output: Annotated[Path, _option("The model file to write.", "-o", "--output", metavar="MODEL")],
+    categorical: Annotated[str, _option("Columns whose numbers are levels.", metavar="A,B")] = "",
+    drop: Annotated[str, _option("Columns to leave out.", metavar="A,B")] = "",
+    weight: Annotated[str, _option("The column of the rows' weights.", metavar="COLUMN")] = "",
+    task: Annotated[
+        str, _option("regression or classification; auto classifies text and two values.")
+    ] = "auto",
+    max_interactions: Annotated[
+        int, _option("The most (feature, conditioning feature) pairs.", metavar="K", min=0)
+    ] = 10,
+    selection: Annotated[str, _option("How regions are chosen: loss or r2_gain.")] = "loss",
+    teacher: Annotated[str, _option("hgb, xgb or mlp.")] = "hgb",
+    effect: Annotated[str, _option("pdp, ale, rhale or shap.")] = "pdp",
+    curve_fitter: Annotated[str, _option("boost, ebm or surrogate.")] = "boost",
+    holdout: Annotated[
+        float,
+        _option("The share of rows to score on; 0 skips it.", metavar="SHARE", min=0, max=0.9),
+    ] = 0.2,
+    seed: Annotated[int, _option("The same seed gives the same model.", metavar="N", min=0)] = 42,
+    *,
+    options: TableOptions,
+) -> None:
+    """Fit a model on all rows, and score a second fit on rows that it has not seen."""
+    from calm_service.engine import CALMClassifier, CALMRegressor
+    from calm_service.engine.holdout import score_held_out
+    from calm_service.storage.file import atomic_write
+    from calm_service.tables.files import naming_file, read_table
+
+    if task not in ("auto", "regression", "classification"):
+        raise CalmError(f"--task is regression, classification or auto, not {quoted(task)}")
+    if output.exists() and Path(data).exists() and output.samefile(data):
+        raise CalmError(f"{output} is the table itself; name another file with -o")
+    roles, levels, dropped = (
+        [target, *filter(None, [weight])],
+        name_list(categorical),
+        name_list(drop),
+    )
+    for name in roles:
+        if [*roles, *dropped].count(name) > 1:
+            raise CalmError(f"{quoted(name)} is given to two of --target, --weight and --drop")
+
+    # Opened first, so that a path that cannot be written fails before the fit and not after.
+    with atomic_write(output) as temporary:
+        table = read_table(data, options, extra=roles, categorical=levels, drop=dropped)
+        X, y, weights = _parts(table, target, weight, levels)
+        if task == "auto":
+            task = _task_of(y)
+        estimator = (CALMRegressor if task == "regression" else CALMClassifier)(
+            max_conditional_interactions=max_interactions,
+            selection=selection,
+            teacher=teacher,
+            effect=effect,
+            curve_fitter=curve_fitter,
+            random_state=seed,
+            verbose=1,
+        )
+        try:
+            with naming_file(data):
+                print(f"Fitting on all {len(X):,} rows", file=sys.stderr)
+                model = estimator.fit(X, y, weights).to_model()
+            held_out = score_held_out(estimator, X, y, weights, holdout) if holdout else None
+        except ValueError as error:
+            raise CalmError(str(error)) from None
+        model.save(temporary)
+
+    what = (
+        quoted(target)
+        if model.classes is None
+        else f"{quoted(target)} is {quoted(model.classes[1])}"
+    )
+    size = f"{len(model.schema)} features, K = {model.n_conditional_interactions}"
+    print(f"Wrote {output}: {task} of {what}, {size}")
+    if holdout:
+        print(_comparison(held_out))
+
+
+def _parts(table: Any, target: str, weight: str, levels: tuple[str, ...]) -> tuple[Any, Any, Any]:
+    """The features, the target and the weights."""
+    import pyarrow as pa
+
+    from calm_service.model.schema import Feature
+    from calm_service.tables.coding import encode
+
+    names = [name for name in table.column_names if name not in (target, weight)]
+    columns = [table[n].dictionary_encode() if n in levels else table[n] for n in names]
+    weights = encode(table, [Feature(weight)])[:, 0] if weight else None
+    return pa.table(columns, names), table[target].to_pandas().rename(target), weights
+
+
+def _task_of(y: Any) -> Literal["regression", "classification"]:
+    return "regression" if y.dtype.kind in "iuf" and y.nunique() != 2 else "classification"
+
+
+def _comparison(held_out: "HeldOut | None") -> str:
+    if held_out is None:
+        return "There are too few rows to hold some out, so the model has no score."
+    lines = [f"{f'{held_out.rows:,} held-out rows':<24}{'this model':>12}{'plain additive':>18}"]
+    for name, value in held_out.calm.items():
+        lines.append(f"{name:<24}{value:>12.6g}{held_out.additive[name]:>18.6g}")
+    return "\n".join(lines)
