@@ -1,0 +1,46 @@
+"""What every calibrator does once it is fitted."""
+
+import sys
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+
+from calm_service.calibration.events import category_column, is_tensor, numbers, require
+from calm_service.calibration.table import CalibrationTable
+
+
+class BaseCalibrator(ABC):
+    @abstractmethod
+    def fit(self, logits: Any, labels: Any, category: Any = None) -> Self: ...
+
+    @abstractmethod
+    def _table(self) -> CalibrationTable:
+        """The fit, in the form that scoring takes."""
+
+    def transform(self, logits: Any, category: Any = None) -> Any:
+        """Calibrated probabilities, with the shape of `logits` and, for floats, their type.
+
+        A tensor gives a tensor on its device, and anything else a NumPy array.
+        """
+        values = numbers(logits, "logit")
+        require(~np.isnan(values), values, "logit", "a number")
+        probabilities = self._table().apply(values, category_column(category, len(values)))
+        if is_tensor(logits):
+            tensor = sys.modules["torch"].from_numpy(probabilities).reshape(logits.shape)
+            like = logits if logits.is_floating_point() else logits.float()
+            return tensor.to(like.dtype).to(like.device)
+        like = np.asarray(logits)
+        dtype = like.dtype if like.dtype.kind == "f" else np.float64
+        return probabilities.reshape(like.shape).astype(dtype, copy=False)
+
+    def fit_transform(
+        self,
+        anchor_logits: Any,
+        anchor_labels: Any,
+        anchor_category: Any,
+        logits: Any,
+        category: Any = None,
+    ) -> Any:
+        """Fit on the anchors, then transform `logits`."""
+        return self.fit(anchor_logits, anchor_labels, anchor_category).transform(logits, category)

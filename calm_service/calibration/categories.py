@@ -1,0 +1,120 @@
+"""The categories that a calibrator knows, and how new ones join them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from calm_service.errors import InputError, quoted
+from calm_service.model.schema import Feature, Level
+from calm_service.tables.coding import encode
+from calm_service.tables.columns import all_columns
+
+MAX_CATEGORIES = 1_000_000
+MAX_CATEGORY_LENGTH = 1000
+
+
+@dataclass(frozen=True)
+class Categories:
+    """Levels of one type, in the order of their arrival. The code of the first is 1."""
+
+    levels: tuple[Level, ...] = ()
+    limit: int = MAX_CATEGORIES
+
+    def extended(self, column: Any) -> tuple[NDArray[np.uint32], "Categories"]:
+        """Each row's code (0 where it has no category), and the categories with the new ones."""
+        values, places = distinct_values(column)
+        codes = np.array([self._codes.get(value, -1) for value in values], np.int64)
+        strangers = np.flatnonzero(codes < 0)
+        try:
+            codes[strangers], new = self._placed([values[place] for place in strangers.tolist()])
+        except InputError as error:
+            row = int(np.argmax(places == strangers[error.row]))
+            raise InputError(error.reason, row, "category") from None
+        return codes.astype(np.uint32)[places], self.followed_by(new)
+
+    def followed_by(self, levels: tuple[Level, ...]) -> "Categories":
+        if not levels:
+            return self
+        return Categories(Feature("category", self.levels + levels).levels or (), self.limit)
+
+    @cached_property
+    def _codes(self) -> dict[Level | None, int]:
+        """By level, and by the text in which it comes as feedback."""
+        codes: dict[Level | None, int] = {spelled(v): i + 1 for i, v in enumerate(self.levels)}
+        return codes | {None: 0} | {level: i + 1 for i, level in enumerate(self.levels)}
+
+    def _placed(self, values: list[Any]) -> tuple[list[int], tuple[Level, ...]]:
+        """The codes of values that are not spelled as any level is, and the new levels."""
+        codes = []
+        new: dict[Level, int] = {}
+        for row, level in enumerate(self._as_levels(values)):
+            if level is None or level in self._codes:
+                codes.append(self._codes[level])
+                continue
+            codes.append(new.setdefault(level, len(self.levels) + len(new) + 1))
+            if codes[-1] > self.limit:
+                raise InputError(
+                    f"{quoted(level)} is past the limit of {self.limit} categories", row
+                )
+            if isinstance(level, str) and len(level) > MAX_CATEGORY_LENGTH:
+                raise InputError(f"{quoted(level)} is over {MAX_CATEGORY_LENGTH} characters", row)
+        return codes, tuple(new)
+
+    def _as_levels(self, values: list[Any]) -> list[Level | None]:
+        """The level that scoring would match each value to, else the value as a new level."""
+        if not self.levels or not values:
+            return [_cleaned(value) for value in values]
+        feature = Feature("category", self.levels)
+        if feature.kind == "boolean":
+            feature = Feature("category", (False, True))
+        column = {"category": values}
+        level_of = dict(zip(feature.codes.tolist(), feature.levels or (), strict=True))
+        matches = encode(column, (feature,))[:, 0].tolist()
+        if feature.kind == "numeric_level":
+            values = encode(column, (Feature("category"),))[:, 0].tolist()
+        elif feature.kind == "text":
+            values = [spelled(_cleaned(value)) for value in values]
+        elif np.inf in matches:
+            row = matches.index(np.inf)
+            raise InputError(f"categories are true or false, but one is {quoted(values[row])}", row)
+        else:
+            values = [None] * len(values)
+        return [level_of.get(m, _cleaned(value)) for m, value in zip(matches, values, strict=True)]
+
+
+def distinct_values(column: Any) -> tuple[list[Any], NDArray[np.int32]]:
+    """A column's values in the order of their first rows, and each row's place among them."""
+    (array,) = all_columns({"category": column})
+    try:
+        array = array if isinstance(array, pa.Array | pa.ChunkedArray) else pa.array(array)
+        if isinstance(array, pa.ChunkedArray):
+            array = array.combine_chunks()
+        is_coded = pa.types.is_dictionary(array.type)
+        coded = (array.indices if is_coded else array).dictionary_encode(null_encoding="encode")
+        values = array.dictionary.take(coded.dictionary) if is_coded else coded.dictionary
+        if pa.types.is_temporal(values.type) or not pa.types.is_primitive(values.type):
+            values = values.cast(pa.large_string())
+    except pa.ArrowException:
+        reason = f"categories must be numbers or UTF-8 text, but are {array.type}"
+        raise InputError(reason, column="category") from None
+    return values.to_pylist(), coded.indices.to_numpy()
+
+
+def spelled(level: Level | None) -> str:
+    """The text that matches a level. That of no category is empty."""
+    if isinstance(level, bool):
+        return str(level).lower()
+    if isinstance(level, float) and level.is_integer():
+        return str(int(level))
+    return "" if level is None else str(level)
+
+
+def _cleaned(value: Level | None) -> Level | None:
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value.strip() or None if isinstance(value, str) else value

@@ -1,0 +1,142 @@
+//! A line for each category, shrunk toward a common line, which is shrunk toward no change.
+//!
+//! Most categories are *typical*: normal about the common line, with variances that are learned
+//! from the marginal likelihood. A few are *exceptions*, with a wide prior; without them, one
+//! category that moves would either be held back by the rest or loosen them all.
+
+use super::groups::map_in_chunks;
+use super::likelihood::{Pair, Point, Prior, Quadratic, Sample};
+use crate::simd::Backend;
+use crate::threads;
+
+/// The standard deviations that are weighed, in log-odds, for a slope and for a bias.
+const TYPICAL_SPREADS: [f64; 11] = [0.001, 0.03, 0.06, 0.1, 0.15, 0.22, 0.32, 0.46, 0.68, 1.0, 1.5];
+const COMMON_SPREADS: [f64; 9] = [0.0, 0.02, 0.04, 0.08, 0.16, 0.32, 0.8, 2.5, 10.0];
+/// The prior odds that both are the first, which is as good as none. They keep a few unlucky
+/// labels from harming a model that is calibrated, and a few hundred labels outweigh them.
+const ODDS_OF_NO_SPREAD: f64 = 10.0;
+const EXCEPTION_VARIANCE: Pair = [2.25, 4.0];
+/// An exception has the odds of 1 to this many more than the number of categories.
+const EXCEPTION_RARITY: usize = 20;
+const ROUNDS: usize = 5;
+/// Points that are worth a thread.
+const SHARE: usize = 4000;
+
+/// The slope and bias of each category, and then of all of them pooled.
+pub fn fit(categories: &[Vec<Point>], backend: Backend, threads: usize) -> Vec<Pair> {
+    let Some(axis) = Axis::of(categories) else {
+        return vec![[1.0, 0.0]; categories.len() + 1];
+    };
+    let threads = threads.min(categories.iter().map(Vec::len).sum::<usize>().div_ceil(SHARE));
+    let unchanged = [axis.scale, axis.centre];
+    let everything = axis.sample(categories.iter().flatten());
+    let loose = Prior { mean: unchanged, variance: [100.0; 2] };
+    let pooled = shrunk(everything.fit(loose, backend), unchanged);
+
+    let samples = map_in_chunks(threads, categories, |points| axis.sample(points.iter()));
+    let fit_each = |prior| map_in_chunks(threads, &samples, |sample| sample.fit(prior, backend));
+    let wide = Prior { mean: pooled, variance: EXCEPTION_VARIANCE };
+    let odds = -((categories.len() + EXCEPTION_RARITY) as f64).ln();
+    let exceptions: Vec<_> = (fit_each(wide).into_iter())
+        .map(|own| Exception { line: own.at, evidence: own.marginal(wide).value + odds })
+        .collect();
+
+    let mut typical = Prior { mean: pooled, variance: [0.1; 2] };
+    for _ in 0..ROUNDS {
+        let likelihoods = fit_each(typical);
+        typical.variance = learn_variance(&likelihoods, &exceptions, typical.mean, threads);
+        let mut common = Quadratic { at: typical.mean, ..Quadratic::default() };
+        for (own, exception) in likelihoods.iter().zip(&exceptions) {
+            let marginal = own.marginal(typical);
+            common.add(marginal, exception.chance_typical(marginal.value));
+        }
+        typical.mean = shrunk(common, unchanged);
+    }
+    let lines = fit_each(typical).into_iter().zip(&exceptions).map(|(own, exception)| {
+        let chance = exception.chance_typical(own.marginal(typical).value);
+        [0, 1].map(|i| chance * own.at[i] + (1.0 - chance) * exception.line[i])
+    });
+    let is_empty = categories.iter().map(Vec::is_empty);
+    let lines = lines.zip(is_empty).map(|(line, is_empty)| if is_empty { pooled } else { line });
+    lines.chain([pooled]).map(|line| axis.on_logits(line)).collect()
+}
+
+/// Standardised logits, on which a slope and a bias are about independent and of one size.
+struct Axis {
+    centre: f64,
+    scale: f64,
+}
+
+impl Axis {
+    fn of(categories: &[Vec<Point>]) -> Option<Self> {
+        let sum = |of: &dyn Fn(f64) -> f64| -> f64 {
+            categories.iter().flatten().map(|point| point.weight * of(point.logit)).sum()
+        };
+        let weight = sum(&|_| 1.0);
+        let centre = sum(&|logit| logit) / weight;
+        let scale = (sum(&|logit| (logit - centre).powi(2)) / weight).sqrt();
+        // Equal logits say nothing of a slope, and any scale will do.
+        (weight > 0.0).then_some(Self { centre, scale: if scale > 1e-4 { scale } else { 1.0 } })
+    }
+
+    fn sample<'a>(&self, points: impl Iterator<Item = &'a Point>) -> Sample {
+        Sample::new(points.map(|p| Point { logit: (p.logit - self.centre) / self.scale, ..*p }))
+    }
+
+    fn on_logits(&self, [slope, bias]: Pair) -> Pair {
+        [slope / self.scale, bias - slope / self.scale * self.centre]
+    }
+}
+
+/// A category, were it an exception.
+struct Exception {
+    line: Pair,
+    /// The log of its marginal likelihood times the prior odds of an exception.
+    evidence: f64,
+}
+
+impl Exception {
+    fn chance_typical(&self, typical_evidence: f64) -> f64 {
+        crate::math::sigmoid(typical_evidence - self.evidence)
+    }
+
+    fn evidence_of_either(&self, typical_evidence: f64) -> f64 {
+        let gap = (typical_evidence - self.evidence).abs();
+        typical_evidence.max(self.evidence) + (-gap).exp().ln_1p()
+    }
+}
+
+fn learn_variance(
+    likelihoods: &[Quadratic],
+    exceptions: &[Exception],
+    mean: Pair,
+    threads: usize,
+) -> Pair {
+    posterior_mean(threads::map(threads, variances(&TYPICAL_SPREADS), |variance| {
+        let evidence = likelihoods.iter().zip(exceptions).map(|(own, exception)| {
+            exception.evidence_of_either(own.marginal(Prior { mean, variance }).value)
+        });
+        (evidence.sum(), variance)
+    }))
+}
+
+/// The line that `likelihood` suggests, averaged over how far from `mean` it may be.
+fn shrunk(likelihood: Quadratic, mean: Pair) -> Pair {
+    let priors = variances(&COMMON_SPREADS).map(|variance| Prior { mean, variance });
+    let lines = priors.map(|prior| (likelihood.marginal(prior).value, likelihood.mode(prior)));
+    posterior_mean(lines.collect())
+}
+
+fn variances(spreads: &[f64]) -> impl Iterator<Item = Pair> {
+    spreads.iter().flat_map(|a| spreads.iter().map(move |b| [a * a, b * b]))
+}
+
+/// The mean of one candidate for each of `variances`, given each one's log-likelihood.
+fn posterior_mean(mut candidates: Vec<(f64, Pair)>) -> Pair {
+    candidates[0].0 += (ODDS_OF_NO_SPREAD * candidates.len() as f64).ln();
+    let best = candidates.iter().map(|c| c.0).fold(f64::NEG_INFINITY, f64::max);
+    let sum = |of: &dyn Fn(Pair) -> f64| -> f64 {
+        candidates.iter().map(|&(evidence, pair)| (evidence - best).exp() * of(pair)).sum()
+    };
+    [0, 1].map(|i| sum(&|pair| pair[i]) / sum(&|_| 1.0))
+}
