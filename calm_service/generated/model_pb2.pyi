@@ -1,3 +1,4 @@
+from calm_service.generated import calibrator_pb2 as _calibrator_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -8,20 +9,22 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ModelFile(_message.Message):
-    __slots__ = ("function", "classes", "target", "summary", "calibrate_by", "logit_source")
+    __slots__ = ("function", "classes", "target", "summary", "calibrator", "calibrate_by", "logit_source")
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    CALIBRATOR_FIELD_NUMBER: _ClassVar[int]
     CALIBRATE_BY_FIELD_NUMBER: _ClassVar[int]
     LOGIT_SOURCE_FIELD_NUMBER: _ClassVar[int]
     function: Function
     classes: Values
     target: str
     summary: Summary
+    calibrator: _calibrator_pb2.Calibrator
     calibrate_by: str
     logit_source: str
-    def __init__(self, function: _Optional[_Union[Function, _Mapping]] = ..., classes: _Optional[_Union[Values, _Mapping]] = ..., target: _Optional[str] = ..., summary: _Optional[_Union[Summary, _Mapping]] = ..., calibrate_by: _Optional[str] = ..., logit_source: _Optional[str] = ...) -> None: ...
+    def __init__(self, function: _Optional[_Union[Function, _Mapping]] = ..., classes: _Optional[_Union[Values, _Mapping]] = ..., target: _Optional[str] = ..., summary: _Optional[_Union[Summary, _Mapping]] = ..., calibrator: _Optional[_Union[_calibrator_pb2.Calibrator, _Mapping]] = ..., calibrate_by: _Optional[str] = ..., logit_source: _Optional[str] = ...) -> None: ...
 
 class Function(_message.Message):
     __slots__ = ("intercept", "logit_link", "features")

@@ -18,7 +18,7 @@ from calm_service.model.terms import ModelTerms
 from calm_service.scoring.scorer import Calibration, Counts, ReasonOutputs, Scorer
 from calm_service.scoring.scores import Direction, Reasons, Scores
 from calm_service.scoring.viewing import ModelViews
-from calm_service.storage import codec, file
+from calm_service.storage import calibrators, codec, file
 from calm_service.tables.columns import TableLike, folded, match_names, select_columns
 
 
@@ -272,18 +272,26 @@ class Model(ModelViews):
     def _to_bytes(self) -> bytes:
         message = codec.to_message(self._scorer.definition)
         if self._calibrator is not None:
-            raise ModelError("calibrators cannot be stored yet")
+            message.calibrator.CopyFrom(calibrators.to_message(self._calibrator))
+        if self.calibrate_by is not None:
+            message.calibrate_by = self.calibrate_by
         return file.pack(message)
 
 
 def _from_bytes(data: bytes, revision: int = 0) -> Model:
     message = file.unpack(data)
-    return Model.__new__(Model)._compile(codec.from_message(message))
+    model = Model.__new__(Model)._compile(codec.from_message(message))
+    if not message.HasField("calibrator"):
+        return model
+    by = message.calibrate_by if message.HasField("calibrate_by") else None
+    return model.with_calibrator(
+        calibrators.from_message(message.calibrator), by, revision=revision
+    )
 
 
 def load(path: file.PathLike) -> Model:
     """Read a `.calm` file. One that is damaged or inconsistent is refused, with the reason."""
     try:
         return _from_bytes(file.read_bytes(path))
-    except ModelError as error:
+    except (InputError, ModelError) as error:
         raise ModelError(f"{path} cannot be loaded: {error}") from None
