@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from calm_service.engine.effects.local import LocalEffects
 from numpy.typing import NDArray
+
+from calm_service.engine.effects.local import LocalEffects
 
 def heterogeneity(local: LocalEffects, rows: NDArray[np.uintp]) -> float:
     """How much `rows` disagree with their mean curve; infinite where they are too few to tell."""
@@ -21,3 +22,18 @@ def best_split(
     values are in one more bucket. The answer is (the conditioner's position, the bucket, whether
     missing values go left or `None` where there are none, the heterogeneity after).
     """
+
+class Forest:
+    """Trees whose leaves are summed.
+
+    A node is (feature, threshold, the next node for a value below it, for any other and for NaN).
+    A leaf has its value for a threshold, and itself for each next node.
+    """
+
+    def __init__(
+        self, nodes: Sequence[tuple[int, float, Sequence[int]]], roots: Sequence[int]
+    ) -> None: ...
+    def sweep(
+        self, rows: NDArray[np.float32], feature: int, grid: Sequence[float]
+    ) -> NDArray[np.float64]:
+        """Row by row, the sum with `feature` at each value of the ascending `grid`, then at NaN."""

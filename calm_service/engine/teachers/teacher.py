@@ -82,8 +82,9 @@ class Teacher:
 
     def sweep(self, X: Floats, feature: int, values: Floats) -> Floats:
         """The outputs with `feature` set to each of `values`: (rows, k), or (1, k) for all rows."""
-        if hasattr(self.fitted, "sweep"):
-            return self._checked(self.fitted.sweep(X, feature, values))
+        own = getattr(self.fitted, "sweep", None)
+        if own and (quick := own(X, feature, values)) is not None:
+            return self._checked(quick)
         values = np.broadcast_to(values, (len(X), values.shape[1]))
         outputs = np.empty(values.shape)
         step = max(_CELLS_A_CALL // (X.shape[1] * values.shape[1]), 1)

@@ -1,9 +1,13 @@
 """The built-in teachers that boost trees."""
 
+import json
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from calm_service._kernels import partition
 from calm_service.engine.fitters import Task
 from calm_service.errors import quoted
 from calm_service.extras import needs_extra
@@ -12,6 +16,19 @@ from calm_service.model.schema import Schema
 
 # XGBoost's names, which calm-additive's scripts give to their default teacher.
 _SAME_IN_HGB = {"n_estimators": "max_iter", "reg_lambda": "l2_regularization"}
+_LINKS: dict[str, Callable[[Floats], Floats]] = {
+    "reg:squarederror": lambda margin: margin,
+    "binary:logistic": lambda margin: (1 + np.tanh(margin / 2)) / 2,
+}
+_NODE_FIELDS = (
+    "split_indices",
+    "split_conditions",
+    "left_children",
+    "right_children",
+    "default_left",
+)
+# Few enough for Ctrl-C to be heard between two calls.
+_ROWS_A_CALL = 4096
 
 
 class TreeTeacher:
@@ -46,6 +63,48 @@ class _HistogramBoosting(TreeTeacher):
         super().fit(X, y, sample_weight)
 
 
+class _XGBoost(TreeTeacher):
+    def sweep(self, X: Floats, feature: int, values: Floats) -> Floats | None:
+        """`Teacher.sweep` in one walk a row, or `None` where that cannot be done."""
+        if len(values) > 1 or (forest := self._forest) is None:
+            return None
+        # XGBoost compares values as float32.
+        rows = np.ascontiguousarray(X, dtype=np.float32)
+        grid = np.unique(values[~np.isnan(values)].astype(np.float32))
+        parts = np.array_split(rows, -(-len(rows) // _ROWS_A_CALL))
+        sums = np.concatenate([forest.sweep(part, feature, grid.tolist()) for part in parts])
+        sums = sums.reshape(len(X), -1)
+        # The trees add to a base score, which one prediction reveals.
+        first = rows[:1].copy()
+        first[0, feature] = np.nan
+        sums += self.model.predict(first, output_margin=True)[0] - sums[0, -1]
+        places = np.searchsorted(grid, values[0].astype(np.float32))
+        return _LINKS[self.model.objective](sums[:, places])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"model": self.model}
+
+    @cached_property
+    def _forest(self) -> partition.Forest | None:
+        """The trees, unless a setting makes the output more than a link of their sum."""
+        model = self.model
+        plain = model.booster in (None, "gbtree") and model.objective in _LINKS
+        if not plain or model.feature_types or not np.isnan(model.missing):
+            return None
+        stored = json.loads(model.get_booster().save_raw("json"))
+        nodes: list[tuple[int, float, list[int]]] = []
+        roots = []
+        for tree in stored["learner"]["gradient_booster"]["model"]["trees"]:
+            roots.append(root := len(nodes))
+            fields = zip(*(tree[name] for name in _NODE_FIELDS), strict=True)
+            for own, (feature, value, left, right, missing_left) in enumerate(fields):
+                if left < 0:
+                    feature, left, right = 0, own, own
+                following = (left, right, left if missing_left else right)
+                nodes.append((feature, value, [root + node for node in following]))
+        return partition.Forest(nodes, roots)
+
+
 def histogram_boosting(task: Task, **params: Any) -> TreeTeacher:
     """scikit-learn's histogram boosting: the teacher `"hgb"`."""
     with needs_extra("fit"):
@@ -70,4 +129,4 @@ def xgboost(task: Task, **params: Any) -> TreeTeacher:
         from xgboost import XGBClassifier, XGBRegressor
 
     kind = XGBClassifier if task == "classification" else XGBRegressor
-    return TreeTeacher(kind(**{"n_estimators": 300, "learning_rate": 0.1, **params}))
+    return _XGBoost(kind(**{"n_estimators": 300, "learning_rate": 0.1, **params}))

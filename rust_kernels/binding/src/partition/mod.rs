@@ -1,7 +1,7 @@
 //! `calm_service._kernels.partition`.
 
-use calm_core::partition::{self, Conditioner, LocalEffects};
-use numpy::PyReadonlyArray1;
+use calm_core::partition::{self, Conditioner, LocalEffects, Node};
+use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -56,7 +56,34 @@ fn best_split(
     Ok(best.map(|s| (s.conditioner, s.bucket, s.missing_left, s.heterogeneity)))
 }
 
+#[pyclass(frozen)]
+struct Forest(partition::Forest);
+
+#[pymethods]
+impl Forest {
+    #[new]
+    fn new(nodes: Vec<(u32, f32, [u32; 3])>, roots: Vec<u32>) -> PyResult<Self> {
+        let nodes = nodes.into_iter().map(|(feature, value, next)| Node { feature, value, next });
+        partition::Forest::new(nodes.collect(), &roots).map(Self).map_err(PyValueError::new_err)
+    }
+
+    fn sweep<'py>(
+        &self,
+        py: Python<'py>,
+        rows: PyReadonlyArray2<f32>,
+        feature: u32,
+        grid: Vec<f32>,
+    ) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        let (rows, threads) = (rows.as_array(), thread_limit()?);
+        let width = rows.ncols();
+        let rows =
+            rows.to_slice().ok_or_else(|| PyValueError::new_err("rows must be row-major"))?;
+        Ok(PyArray1::from_vec(py, py.detach(|| self.0.sweep(rows, width, feature, &grid, threads))))
+    }
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Forest>()?;
     module.add_function(wrap_pyfunction!(heterogeneity, module)?)?;
     module.add_function(wrap_pyfunction!(best_split, module)?)
 }
