@@ -1,0 +1,146 @@
+"""Running a model for its views, which score nothing themselves."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from calm_service.calibration.labels import binary_labels
+from calm_service.errors import InputError, ModelError, quoted
+from calm_service.model.arrays import Floats
+from calm_service.model.schema import Feature
+from calm_service.model.wording import describe_level
+from calm_service.scoring.uncompiled import UncompiledModel, sigmoid
+from calm_service.tables.coding import encode
+from calm_service.tables.columns import TableLike, column_names, select_columns
+from calm_service.views.accuracy import accuracy_section
+from calm_service.views.card import CalibratorCard, ModelCard, level_places
+from calm_service.views.document import Section
+from calm_service.views.explanation import Explanation, Term
+from calm_service.views.numbers import counted, exact
+from calm_service.views.reliability import Reliability, reliability
+
+if TYPE_CHECKING:
+    from calm_service.scoring.model import Model
+
+Viewable: TypeAlias = "Model | UncompiledModel"
+
+
+def card_of(model: Viewable) -> ModelCard:
+    calibrator = None
+    if (kept := model.calibrator) is not None:
+        calibrator = CalibratorCard(
+            type(kept).__name__, model.calibrate_by, model.calibrator_revision, kept._table()
+        )
+    return ModelCard(
+        model.terms(),
+        model.schema,
+        model.classes,
+        model.summary,
+        model.target,
+        model.digest,
+        calibrator,
+        model.logit_source,
+    )
+
+
+def explain(model: Viewable, x: Any) -> Explanation:
+    """`x` is one row: a table of one, a dict or Series of values, or a sequence of them."""
+    card, row = card_of(model), named_columns(model, _as_table(x))
+    scores = model.score_batch(row, contributions=True)
+    if len(scores) != 1:
+        raise InputError(f"one row is needed, but there are {len(scores)}")
+    assert scores.contributions is not None
+    coded, terms = encode(row, card.schema), []
+    for feature, value, amount in zip(
+        card.features, coded[0], scores.contributions[0], strict=True
+    ):
+        region = int(feature.terms.regions(coded)[0])
+        typed = _value_words(feature.feature, value, row[feature.name][0])
+        terms.append(Term(feature.name, typed, value, region, feature.region_words(region), amount))
+    probability = None if scores.probability is None else float(scores.probability[0])
+    before = category = None
+    if card.calibrator is not None:
+        before = float(sigmoid(scores.score)[0])
+        if card.calibrator.by is not None:
+            groups, names = _groups(card, row, None)
+            category = names[groups[0]]
+    score, prediction = float(scores.score[0]), scores.prediction.tolist()[0]
+    return Explanation(card, terms, score, prediction, probability, before, category)
+
+
+def named_columns(model: Viewable, X: TableLike) -> dict[str, Any]:
+    """The model's inputs by name, so that some of them can be read without the others."""
+    _, columns = select_columns(X, model.input_names)
+    each = columns.T if isinstance(columns, np.ndarray) else columns
+    return dict(zip(model.input_names, each, strict=True))
+
+
+class Evaluation:
+    """A model's predictions for `X`, beside the labels `y`."""
+
+    def __init__(self, model: Viewable, X: TableLike, y: Any, label: str = "y") -> None:
+        self._card, self._columns = card_of(model), named_columns(model, X)
+        scores = model.score_batch(self._columns)
+        if model.classes is None:
+            self._y = _values(y, label)
+        else:
+            self._y = binary_labels(y, model.classes, label)
+        if len(self._y) != len(scores) or not len(scores):
+            rows, labels = counted(len(scores), "row"), counted(len(self._y), "label")
+            raise InputError(
+                f"rows with a label each are needed, but there are {rows} and {labels}"
+            )
+        final = scores.score if scores.probability is None else scores.probability
+        self._stages = {"model": final}
+        if self._card.calibrator is not None:
+            self._stages = {"before calibration": sigmoid(scores.score), "after": final}
+
+    def accuracy(self, rivals: Mapping[str, Floats]) -> Section:
+        return accuracy_section({**self._stages, **rivals}, self._y, self._card.classes is not None)
+
+    def reliability(self, by: str | None, max_categories: int | None) -> list[Reliability]:
+        if self._card.classes is None:
+            raise ModelError("a regressor has no probabilities, so it has no reliability diagram")
+        groups, names = _groups(self._card, self._columns, by)
+        return reliability(self._stages, self._y, groups, names, max_categories)
+
+
+def _groups(card: ModelCard, X: TableLike, by: str | None) -> tuple[NDArray[np.intp], list[str]]:
+    """Each row's index among the named levels of the feature `by`, else of the calibrator."""
+    feature = card.calibrator.category if card.calibrator else None
+    if by is not None and (feature is None or by != feature.name):
+        feature = card.feature(by).feature
+    if feature is None:
+        return np.empty(0, np.intp), []
+    if feature.levels is None:
+        raise InputError(f"{quoted(by)} is a number, and only a category can group rows")
+    names = [f"{feature.name} = {describe_level(level)}" for level in feature.levels]
+    return level_places(feature, encode(X, [feature])[:, 0]), [*names, f"any other {feature.name}"]
+
+
+def _as_table(x: Any) -> TableLike:
+    if isinstance(x, Mapping) or (hasattr(x, "items") and column_names(x) is None):
+        return {name: [value] if np.ndim(value) == 0 else value for name, value in x.items()}
+    if column_names(x) is None and np.ndim(x) == 1:
+        return x[None] if isinstance(x, np.ndarray) else [list(x)]
+    return x
+
+
+def _value_words(feature: Feature, coded: float, cell: Any) -> str:
+    if np.isnan(coded):
+        return "(missing)"
+    if feature.levels is None:
+        return exact(coded)
+    if np.isinf(coded):
+        return f"{cell.as_py() if isinstance(cell, pa.Scalar) else cell} (unseen)"
+    return describe_level(feature.levels[feature.codes.tolist().index(coded)])
+
+
+def _values(y: Any, name: str) -> Floats:
+    values = encode({name: y}, [Feature(name)])[:, 0]
+    if len(bad := np.flatnonzero(~np.isfinite(values))):
+        raise InputError(f"{quoted(name)} needs a finite number", int(bad[0]), name)
+    return values
