@@ -1,0 +1,43 @@
+"""A model on its way to the workers of Spark or Ray."""
+
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import pyarrow as pa
+
+from calm_service.errors import InputError
+from calm_service.offline.scorer import Request, Scorer
+from calm_service.scoring.model import Model, load
+from calm_service.tables.sources import Location
+
+
+@dataclass(frozen=True)
+class ShippedModel:
+    """Tasks unpickle this again and again, but a process compiles the model in it only once."""
+
+    pickled: bytes
+    request: Request
+
+    @classmethod
+    def of(cls, model: Model | Location, request: Request) -> "ShippedModel":
+        return cls(pickle.dumps(model if isinstance(model, Model) else load(model)), request)
+
+    @property
+    def scorer(self) -> Scorer:
+        return _loaded(self)
+
+    def columns(self, inputs: Sequence[pa.Array | pa.ChunkedArray]) -> dict[str, pa.Array]:
+        """The score columns, for `inputs` in the order of the model's `input_names`."""
+        scorer = self.scorer
+        try:
+            return scorer.columns(scorer.score(pa.table(list(inputs), list(scorer.input_names))))
+        except InputError as error:
+            # A row's place in some batch would tell the user nothing.
+            raise InputError(error.reason, column=error.column) from None
+
+
+@lru_cache(maxsize=8)
+def _loaded(shipped: ShippedModel) -> Scorer:
+    return Scorer.local(pickle.loads(shipped.pickled), shipped.request)

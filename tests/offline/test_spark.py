@@ -1,0 +1,76 @@
+import os
+from pathlib import Path
+
+import psutil
+import pytest
+
+from benchmarks.clusters import local_spark
+from calm_service import Curve, FeatureTerms, InputError, Model, ModelTerms
+from tests.models import churn_model
+
+pytestmark = pytest.mark.xdist_group("spark")
+
+
+@pytest.fixture(scope="module")
+def spark():
+    with local_spark() as session:
+        yield session
+
+
+@pytest.fixture(scope="module")
+def score():
+    from calm_service.offline.spark import score
+
+    return score
+
+
+def test_scores_are_exact_though_an_executor_is_killed(spark, score, cluster_job, tmp_path):
+    folder, options, expected = cluster_job
+    marker = str(tmp_path / "killed")
+
+    def kill_once(batches):
+        for batch in batches:
+            if 5000 in batch["id"].to_pylist() and not Path(marker).exists():
+                executor = next(p for p in psutil.Process().parents() if p.name() == "java")
+                Path(marker).write_text(" ".join(executor.cmdline()))
+                executor.kill()
+                os._exit(1)
+            yield batch
+
+    scored = score(spark.read.parquet(folder), churn_model(), **options)
+    table = scored.mapInArrow(kill_once, scored.schema).toArrow()
+    assert "CoarseGrainedExecutorBackend" in Path(marker).read_text()
+    assert table.sort_by("id").to_pydict() == expected
+
+
+def test_a_worker_loads_the_model_once_for_many_tasks(spark, score, tmp_path):
+    from pyspark.sql.functions import udf
+
+    def loads(_):
+        from calm_service.offline.shipped import _loaded
+
+        return [_loaded.cache_info().hits, _loaded.cache_info().misses]
+
+    def totals():
+        rows = spark.range(8, numPartitions=8).select(udf(loads, "array<int>")("id")).collect()
+        return [max(row[0][i] for row in rows) for i in (0, 1)]
+
+    terms = ModelTerms(1.0, "identity", [FeatureTerms.unsplit(0, Curve([9.5], [0, 2]))])
+    Model(terms, ["a.b`c"]).save(tmp_path / "model.calm")
+    frame = spark.range(12, numPartitions=12).toDF("a.b`c")
+    hits, misses = totals()
+    assert [row.score for row in score(frame, tmp_path / "model.calm").collect()] == [1] * 10 + [
+        3
+    ] * 2
+    assert totals()[0] > hits
+    assert totals()[1] <= misses + 1
+
+
+def test_bad_input_is_named(spark, score):
+    frame = spark.sql("select 'lots' minutes, 1 calls, 'plus' plan, 'DE' country")
+    with pytest.raises(InputError, match='no column "calls"'):
+        score(frame.drop("calls"), churn_model())
+    with pytest.raises(InputError, match="score column's name"):
+        score(frame.withColumn("SCORE", frame.calls), churn_model())
+    with pytest.raises(Exception, match='"minutes" needs a number, but is "lots"'):
+        score(frame, churn_model()).collect()
