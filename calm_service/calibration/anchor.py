@@ -26,6 +26,11 @@ class AnchorCalibrator(BaseCalibrator):
     weight of its own bias, of which `bias_alpha` is applied.
     """
 
+    T_global: float
+    bias_global: float
+    T_by_cat: dict[Level, float]
+    bias_by_cat: dict[Level, float]
+
     def __init__(
         self,
         gate: str = "global",
@@ -69,8 +74,8 @@ class AnchorCalibrator(BaseCalibrator):
     def _forget(self) -> None:
         self.T_global = 1.0
         self.bias_global = 0.0
-        self.T_by_cat: dict[Level, float] = {}
-        self.bias_by_cat: dict[Level, float] = {}
+        self.T_by_cat = {}
+        self.bias_by_cat = {}
         self._cached: tuple[list[object], CalibrationTable] | None = None
 
     def _table(self) -> CalibrationTable:

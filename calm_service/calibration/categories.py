@@ -106,12 +106,14 @@ def distinct_values(column: Any) -> tuple[list[Any], NDArray[np.int32]]:
 
 
 def spelled(level: Level | None) -> str:
-    """The text that matches a level. That of no category is empty."""
+    """The text that matches a level. That of a missing value is empty."""
+    if level is None or level != level:
+        return ""
     if isinstance(level, bool):
         return str(level).lower()
     if isinstance(level, float) and level.is_integer():
         return str(int(level))
-    return "" if level is None else str(level)
+    return str(level)
 
 
 def _cleaned(value: Level | None) -> Level | None:

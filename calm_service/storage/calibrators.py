@@ -1,5 +1,7 @@
 """Calibrators to and from their messages."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from calm_service._kernels import calibration as kernels
@@ -66,6 +68,7 @@ def categories_message(categories: tuple[Level, ...]) -> pb.Calibrator:
 
 
 def categories_of(message: pb.Calibrator) -> tuple[Level, ...]:
+    lists: list[Sequence[Level]]
     lists = [message.text_categories, message.number_categories, message.boolean_categories]
     if sum(map(bool, lists)) > 1:
         raise ModelError("the calibrator has categories of more than one type")
