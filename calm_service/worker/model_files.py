@@ -38,13 +38,19 @@ def list_model_files(paths: Iterable[Path], folders: set[Path]) -> Listing:
         ):
             if not (_VERSION.fullmatch(version) and name.isprintable()):
                 listing.misnamed.append(file)
-                continue
-            with suppress(FileNotFoundError):
-                if stat.S_ISREG((info := file.stat()).st_mode):
-                    stamp = info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
-                    found = listing.files.setdefault((name, int(version)), [])
-                    found.append(ModelFile(file, stamp))
+            elif (stamp := _stamp(file)) is not None:
+                listing.files.setdefault((name, int(version)), []).append(ModelFile(file, stamp))
     return listing
+
+
+def _stamp(file: Path) -> tuple[int, ...] | None:
+    """`None` where there is no such file. One that we may not see is left for loading to report."""
+    try:
+        info = file.stat()
+    except OSError as error:
+        return None if isinstance(error, FileNotFoundError) else ()
+    stamp = info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+    return stamp if stat.S_ISREG(info.st_mode) else None
 
 
 def _in_folder(folder: Path) -> Iterator[tuple[str, str, Path]]:

@@ -1,0 +1,146 @@
+import asyncio
+import os
+
+import grpc
+import pytest
+
+from calm_service import Client, ModelError, RemoteError
+from calm_service.wire.status import Refusal
+from calm_service.worker.repository import Entry, Repository
+from tests.models import churn_model, churn_table, random_model, rides_model
+from tests.workers import start_worker, wait_until
+
+OLD, NEW = random_model(0), random_model(1)
+
+
+def started(*paths, shared=None, strict=True):
+    repository = Repository(paths, 0.01, shared)
+    asyncio.run(repository.start(strict=strict))
+    return repository
+
+
+def refresh(repository, times=1):
+    for _ in range(times):
+        asyncio.run(repository.refresh())
+
+
+def test_the_newest_version_is_served_unless_one_is_pinned(tmp_path):
+    (tmp_path / "m").mkdir()
+    OLD.save(tmp_path / "m" / "9.calm")
+    NEW.save(tmp_path / "m" / "10.calm")
+    OLD.save(tmp_path / "plain.v2.calm")
+    for ignored in ("m/latest.calm", "m/.11.calm", "m/12.calm.part", "notes.txt"):
+        OLD.save(tmp_path / ignored)
+    repository = started(tmp_path)
+    assert [entry[:2] for entry in repository.index()] == [("m", 9), ("m", 10), ("plain.v2", 1)]
+    assert repository.find("m").model.digest == NEW.digest
+    assert repository.find("m", 9).model.digest == OLD.digest
+    with pytest.raises(Refusal, match='"m" has no version 8'):
+        repository.find("m", 8)
+
+
+def test_a_half_copied_file_leaves_the_old_contents_serving_and_is_reported(tmp_path):
+    path = tmp_path / "m.calm"
+    NEW.save(path)
+    whole = path.read_bytes()
+    OLD.save(path)
+    repository = started(tmp_path)
+    path.write_bytes(whole[:-10])
+    refresh(repository, 3)
+    (entry,) = repository.index()
+    assert entry.ready and "truncated" in entry.reason
+    assert repository.find("m").model.digest == OLD.digest
+    path.write_bytes(whole)
+    refresh(repository)
+    assert repository.index() == [Entry("m", 1, True, "")]
+    assert repository.find("m").model.digest == NEW.digest
+
+
+def test_a_removed_version_serves_until_its_successor_is_good(tmp_path):
+    (tmp_path / "m").mkdir()
+    OLD.save(tmp_path / "m" / "1.calm")
+    repository = started(tmp_path)
+    (tmp_path / "m" / "2.calm").touch()
+    (tmp_path / "m" / "1.calm").unlink()
+    refresh(repository, 3)
+    assert repository.find("m").version == 1
+    NEW.save(tmp_path / "m" / "2.calm")
+    refresh(repository)
+    assert repository.index() == [Entry("m", 2, True, "")]
+    (tmp_path / "m" / "2.calm").unlink()
+    refresh(repository, 2)
+    assert repository.index() == []
+
+
+def test_a_folder_that_cannot_be_listed_changes_nothing(tmp_path):
+    (tmp_path / "a").mkdir()
+    OLD.save(tmp_path / "a" / "m.calm")
+    repository = started(tmp_path / "a")
+    (tmp_path / "a").rename(tmp_path / "b")
+    refresh(repository, 3)
+    assert repository.find("m").model.digest == OLD.digest
+
+
+def test_a_swapped_link_is_followed_as_in_a_kubernetes_volume(tmp_path):
+    for name, model in (("..1", OLD), ("..2", NEW)):
+        (tmp_path / name).mkdir()
+        model.save(tmp_path / name / "m.calm")
+    (tmp_path / "..data").symlink_to("..1")
+    (tmp_path / "m.calm").symlink_to("..data/m.calm")
+    (tmp_path / "loop.calm").symlink_to("loop.calm")
+    os.mkfifo(tmp_path / "pipe.calm")
+    repository = started(tmp_path)
+    (tmp_path / "..next").symlink_to("..2")
+    (tmp_path / "..next").replace(tmp_path / "..data")
+    refresh(repository)
+    assert [served.model.digest for served in repository.served()] == [NEW.digest]
+
+
+def test_two_files_for_one_version_are_refused_by_name(tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        OLD.save(tmp_path / folder / "m.calm")
+    with pytest.raises(ModelError, match=r'a/m.calm and .*b/m.calm are both version 1 of "m"'):
+        started(tmp_path / "a" / "m.calm", tmp_path / "b" / "m.calm")
+
+
+def test_a_name_never_reaches_a_file_outside_the_repository(tmp_path):
+    (tmp_path / "inside").mkdir()
+    OLD.save(tmp_path / "outside.calm")
+    repository = started(tmp_path / "inside")
+    for name in ("../outside", str(tmp_path / "outside"), "..", "\0"):
+        with pytest.raises(Refusal, match="no model is named"):
+            asyncio.run(repository.load(name))
+        with pytest.raises(Refusal, match="no model is named"):
+            repository.find(name)
+
+
+def test_processes_agree_on_what_is_unloaded_and_on_the_last_good_contents(tmp_path_factory):
+    folder, shared = tmp_path_factory.mktemp("models"), tmp_path_factory.mktemp("shared")
+    OLD.save(folder / "m.calm")
+    first = started(folder, shared=shared)
+    (folder / "m.calm").write_text("spoilt")
+    asyncio.run(first.unload("m"))
+    second = started(folder, shared=shared, strict=False)
+    assert second.index() == [Entry("m", 1, False, "unloaded")]
+    with pytest.raises(Refusal, match=r"not a \.calm file"):
+        asyncio.run(first.load("m"))
+    refresh(second)
+    assert second.find("m").model.digest == OLD.digest
+
+
+def test_a_worker_follows_its_folder_and_reports_a_bad_file(tmp_path):
+    with start_worker(tmp_path) as worker, Client(worker.address) as client:
+        with pytest.raises(RemoteError) as raised:
+            client.describe("m")
+        assert raised.value.code == grpc.StatusCode.NOT_FOUND
+        (tmp_path / "m").mkdir()
+        churn_model().save(tmp_path / "m" / "1.calm")
+        rides_model().save(tmp_path / "m" / "2.calm")
+        (tmp_path / "m" / "3.calm").write_text("half")
+        wait_until(lambda: [s.ready for s in client.list_models()] == [True, True, False])
+        assert client.describe("m").version == 2
+        assert client.score_batch("m", churn_table(), version=1).digest == churn_model().digest
+        assert "3.calm cannot be loaded" in client.list_models()[2].problem
+        assert worker.metric("calm_model_problems", model="m") == 1
+        assert any(e["event"] == "model not loaded" and e["version"] == 3 for e in worker.logs())
