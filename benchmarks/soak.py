@@ -13,10 +13,10 @@ from benchmarks.trials import TABLE, is_healthy, served, variant
 from calm_service import Client
 
 TITLE = "A worker's memory over time"
-METHOD = """One stream stays open throughout. Beside it, five times a second at most, a new connection
-sends a unary call, a stream with a bad batch in it, a stream that it abandons and a health check.
-Every tenth round swaps the model and scrapes the metrics. The first tenth of the time is warm-up;
-the median resident size of the second tenth is compared with that of the last."""
+METHOD = """One stream stays open throughout. Beside it, at most five times a second, a new
+connection sends a unary call, a stream with a bad batch in it, a stream that it abandons and a
+health check. Every tenth round swaps the model and scrapes the metrics. The first tenth of the
+time is warm-up; the median resident size of the second tenth is compared with that of the last."""
 
 
 def measure() -> Iterator[Figure]:
