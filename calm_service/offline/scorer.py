@@ -75,7 +75,7 @@ class Scorer:
                 raise CalmError(f"the worker's {quoted(name)} changed during the job: run it again")
             return scores
 
-        identity = f"{info.digest} {info.version} {info.calibrator_revision}"
+        identity = f"{info.digest} {info.version} {info.calibrator_revision} {info.classes}"
         return cls(
             score,
             request,

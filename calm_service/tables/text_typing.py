@@ -34,11 +34,10 @@ def inferred(name: str, text: pa.ChunkedArray, plain: pa.ChunkedArray, may_mix: 
     try:
         numbers = as_numbers(name, plain)
     except InputError as error:
-        if may_mix or _share(values, NUMBER_LIKE) <= 0.5:
+        if may_mix or _share(text, NUMBER_LIKE) <= 0.5:
             return text
-        raise InputError(
-            f"{error.reason} (most of the column is numbers)", error.row, name
-        ) from None
+        reason = f"{error.reason} (most of the column is numbers, and it is not --categorical)"
+        raise InputError(reason, error.row, name) from None
     known = np.asarray(numbers.drop_null())
     if len(known) and np.all(np.abs(known) < 2**53) and np.all(known % 1 == 0):
         return numbers.cast(pa.int64())

@@ -1,0 +1,194 @@
+import csv
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import calm_service
+from calm_service import CalmError, InputError, Model, score_files
+from calm_service.tables import columnar_readers, text_lines
+from calm_service.tables.files import read_table
+from calm_service.tables.options import TableOptions
+from tests.models import churn_model, churn_table, rides_model, rides_table
+
+MODEL = churn_model()
+HEADER = "id,minutes,calls,plan,country\n"
+BAD = HEADER + "a,1,1,plus,DE\nb,lots,1,plus,DE\n\nc,1,1\nd,,1,plus,DE\ne,1,,gold,DE\nf,9,,007,NA\n"
+
+
+@pytest.fixture(autouse=True)
+def small_blocks_in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(text_lines, "BLOCK_CHARACTERS", 2000)
+    monkeypatch.setattr(columnar_readers, "_BLOCK_ROWS", 64)
+
+
+def rows_of(name):
+    with open(name, newline="") as file:  # noqa: PTH123
+        return list(csv.DictReader(file))
+
+
+SAVERS = {
+    "csv": lambda frame, name: frame.to_csv(name, index=False),
+    "csv.gz": lambda frame, name: frame.to_csv(name, index=False, sep=";", decimal=","),
+    "tsv": lambda frame, name: frame.to_csv(name, index=False, sep="\t"),
+    "parquet": lambda frame, name: frame.astype({"plan": "category"}).to_parquet(name),
+    "arrow": lambda frame, name: frame.to_feather(name),
+    "jsonl": lambda frame, name: frame.to_json(name, orient="records", lines=True),
+}
+
+
+@pytest.mark.parametrize("written", SAVERS)
+@pytest.mark.parametrize("read", SAVERS)
+def test_any_format_gives_the_models_scores_in_order_in_any_format(read, written):
+    frame = churn_table(500).assign(id=[f"{i:04}" for i in range(500)])
+    frame.loc[3, "minutes"], frame.loc[400, "country"] = np.nan, "FR"
+    SAVERS[read](frame, f"in.{read}")
+    summary = score_files(MODEL, f"in.{read}", f"out.{written}", keep=["id", "plan"])
+
+    expected, actual = MODEL.score_batch(frame), read_table(f"out.{written}", TableOptions())
+    assert actual.to_pydict() == {
+        "id": frame["id"].tolist(),
+        "plan": frame["plan"].tolist(),
+        **{
+            n: getattr(expected, n).tolist()
+            for n in ("prediction", "score", "probability", "flags")
+        },
+    }
+    assert (summary.rows, summary.missing, summary.unseen) == (500, {"minutes": 1}, {"country": 1})
+
+
+def test_contributions_and_reasons_get_named_columns():
+    model, frame = rides_model(), rides_table(300)
+    frame.to_csv("in.csv", index=False)
+    score_files(model, "in.csv", "out.parquet", contributions=True, reasons=2, direction="down")
+    out = pd.read_parquet("out.parquet")
+    expected = model.score_batch(frame, contributions=True, reasons=2, direction="down")
+    names = np.array(model.feature_names)
+    assert "probability" not in out
+    assert np.array_equal(out[[f"contribution_{n}" for n in names]], expected.contributions)
+    assert np.array_equal(out[["reason_1_amount", "reason_2_amount"]], expected.reasons.amount)
+    assert np.array_equal(out["reason_2_feature"], names[expected.reasons.feature[:, 1]])
+    by_hour = out["reason_1_feature"] == "hr"
+    assert set(out["reason_1_region"][by_hour & frame["workingday"]]) == {"workingday is yes"}
+    assert set(out["reason_1_region"][~by_hour]) == {"always"}
+
+
+@pytest.mark.parametrize("classes", [(0, 1), (False, True), (-1.5, 2.5)])
+def test_class_labels_keep_their_type(classes):
+    model = Model(MODEL.terms(), MODEL.schema, classes=classes)
+    churn_table().to_parquet("in.parquet")
+    score_files(model, "in.parquet", "out.parquet")
+    assert pq.read_table("out.parquet")["prediction"].combine_chunks() == pa.array(
+        model.predict(churn_table())
+    )
+
+
+def test_the_calibrators_own_column_is_read_too():
+    frame = churn_table(400)
+    logits, labels = MODEL.decision_function(frame), (frame["segment"] == "retail").to_numpy()
+    calibrator = calm_service.CategoryCalibrator().fit(logits, labels, frame["segment"])
+    model = MODEL.with_calibrator(calibrator, by="segment")
+    frame.to_csv("in.csv", index=False)
+    score_files(model, "in.csv", "out.parquet")
+    probability = pd.read_parquet("out.parquet")["probability"]
+    assert np.array_equal(probability, model.predict_proba(frame)[:, 1])
+    assert not np.allclose(probability, MODEL.predict_proba(frame)[:, 1])
+
+
+def test_a_kept_feature_is_as_the_file_wrote_it(tmp_path):
+    (tmp_path / "in.csv").write_text("Minutes;calls;plan;country\n01,50;1;007;NA\n")
+    score_files(MODEL, "in.csv", "out.csv", keep=["Minutes", "country"])
+    (row,) = rows_of("out.csv")
+    assert (row["Minutes"], row["country"], row["flags"]) == ("01,50", "NA", "0")
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.arrow"])
+def test_no_rows_give_the_columns_alone(tmp_path, name):
+    (tmp_path / "in.csv").write_text(HEADER)
+    assert score_files(MODEL, "in.csv", name, keep=["id"]).rows == 0
+    columns = ["id", "prediction", "score", "probability", "flags"]
+    assert read_table(name, TableOptions()).to_pydict() == {name: [] for name in columns}
+
+
+def test_a_bad_row_stops_the_job_and_leaves_the_old_output(tmp_path):
+    (tmp_path / "in.csv").write_text(HEADER + "a,1,1,plus,DE\n" * 900 + BAD.removeprefix(HEADER))
+    (tmp_path / "out.csv").write_text("old")
+    with pytest.raises(
+        InputError, match=r'^in.csv, row 902: "minutes" needs a number, but is "lots"'
+    ):
+        score_files(MODEL, "in.csv", "out.csv")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.csv", "out.csv"]
+    assert (tmp_path / "out.csv").read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("strict", "good", "bad"), [(False, "adef", [2, 3]), (True, "af", [2, 3, 4, 5])]
+)
+def test_rows_in_are_rows_out_plus_rejects(tmp_path, strict, good, bad):
+    (tmp_path / "in.csv").write_text(BAD)
+    summary = score_files(MODEL, "in.csv", "out.csv", keep=["id"], rejects="bad.csv", strict=strict)
+    rejects = rows_of("bad.csv")
+    assert [row["id"] for row in rows_of("out.csv")] == list(good)
+    assert [int(row["reject_row"]) for row in rejects] == bad
+    assert (summary.rows, summary.rejected, summary.blank_rows) == (len(good), len(bad), 1)
+    first = [rejects[0][name] for name in ("reject_file", "reject_column", "minutes", "id")]
+    assert first == ["in.csv", "minutes", "lots", "b"]
+    assert "needs a number" in rejects[0]["reject_reason"]
+    assert rejects[1]["reject_text"] == "c,1,1"
+
+
+def test_a_json_line_that_is_no_object_is_rejected(tmp_path):
+    good = json.dumps({"minutes": 1, "calls": 1, "plan": "plus", "country": "DE"}) + "\n"
+    (tmp_path / "in.jsonl").write_text(good * 100 + good[:20] + "\n[]\n" + good)
+    assert score_files(MODEL, "in.jsonl", "out.csv", rejects="bad.csv").rows == 101
+    assert [row["reject_row"] for row in rows_of("bad.csv")] == ["101", "102"]
+
+
+def test_text_that_a_spreadsheet_would_run_gets_an_apostrophe():
+    risky = ["=1+1", "+SUM(A1)", "-2+3", "@x", "\tx", " =x"]
+    harmless = ["-5", "+1.5e3", "-1,5", "a=b", 'two\nlines, "quoted"', ""]
+    frame = churn_table(12).assign(**{"=note": pd.Categorical(risky + harmless), "n": -1})
+    frame.to_parquet("in.parquet")
+    summary = score_files(MODEL, "in.parquet", "out.csv", keep=["=note", "n"])
+    assert [row["'=note"] for row in rows_of("out.csv")] == ["'" + v for v in risky] + harmless
+    assert summary.escaped == len(risky) + 1
+    assert score_files(MODEL, "in.parquet", "out.csv", keep=["=note"], verbatim=True).escaped == 0
+    assert [row["=note"] for row in rows_of("out.csv")] == risky + harmless
+
+
+@pytest.mark.parametrize(
+    ("source", "output", "options", "message"),
+    [
+        ("data/in.csv", "data/in.csv", {}, "overwrite an input"),
+        ("data/in.csv", "link.csv", {}, "overwrite an input"),
+        ("data/in.csv", "data", {}, "overwrite an input"),
+        ("data/in.csv", "model.calm", {}, "overwrite an input"),
+        ("data/in.csv", "out.csv", {"rejects": "data/in.csv"}, "overwrite an input"),
+        ("data/in.csv", "out.csv", {"rejects": "./out.csv"}, "a file each"),
+        ("data", "data/scored", {}, "input's folder"),
+        ("data/in.csv", "out.xlsx", {}, "not written"),
+        ("data/in.csv", "out.csv", {"keep": ["Score"]}, "score column's name"),
+        ("data/in.csv", "out.csv", {"keep": ["nope"]}, 'in.csv: there is no column "nope"'),
+        ("data/in.csv", "out.csv", {"reasons": 5}, "from 0 to 4"),
+        ("data/in.csv", "out.csv", {"direction": "left"}, "left"),
+        ("data/in.csv", "out.csv", {"output_format": "xml"}, "--output-format"),
+        ("data/in.csv", "/dev/full", {}, "/dev/full cannot be written: No space left"),
+    ],
+)
+def test_a_job_that_cannot_be_done_changes_nothing(tmp_path, source, output, options, message):
+    (tmp_path / "data").mkdir()
+    churn_table().to_csv("data/in.csv", index=False)
+    (tmp_path / "link.csv").symlink_to("data/in.csv")
+    MODEL.save("model.calm")
+
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+
+    before = contents()
+    with pytest.raises(CalmError, match=message):
+        score_files("model.calm", source, output, **options)
+    assert contents() == before

@@ -1,0 +1,169 @@
+import json
+import os
+import resource
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import calm_service
+from calm_service import CalmError, InputError, Model, score_files
+from tests.models import churn_model, churn_table
+
+MODEL = churn_model()
+FRAME = churn_table(400).sort_values("country", kind="stable").assign(id=range(400))
+OUTPUTS = ["out", "out.parquet"]
+
+# Stops for good at the first sign of the last file, and says so.
+STALLING_JOB = """
+import sys, time, calm_service
+def stall(share):
+    if share > 0.9:
+        print("stalled", flush=True)
+        time.sleep(200)
+calm_service.score_files("model.calm", "in", sys.argv[1], keep=["id"], progress=stall)
+"""
+
+
+@pytest.fixture(autouse=True)
+def partitioned_input(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    monkeypatch.chdir(tmp_path)
+    MODEL.save("model.calm")
+    for country, part in FRAME.groupby("country"):
+        Path(f"in/country={country}").mkdir(parents=True)
+        part.drop(columns="country").to_parquet(f"in/country={country}/0.parquet")
+
+
+def assert_scored(output, model=MODEL, frame=FRAME):
+    out = pd.read_parquet(output)
+    assert out["id"].tolist() == frame["id"].tolist()
+    assert np.array_equal(out["probability"], model.predict_proba(frame)[:, 1])
+
+
+def change_a_file(country="DE", **columns):
+    name = f"in/country={country}/0.parquet"
+    status = Path(name).stat()
+    pd.read_parquet(name).assign(**columns).to_parquet(name)
+    os.utime(name, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_a_partitioned_folder_is_scored_with_its_partition_columns(output):
+    shares = []
+    summary = score_files(MODEL, "in", output, keep=["id", "country"], progress=shares.append)
+    assert_scored(output)
+    assert pd.read_parquet(output)["country"].tolist() == FRAME["country"].tolist()
+    assert (summary.files, summary.rows, summary.resumed_files) == (3, 400, 0)
+    assert shares == sorted(shares) and shares[-1] == 1
+    assert not list(Path().rglob(".*"))
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_a_killed_job_shows_nothing_and_resumes(output):
+    with subprocess.Popen(
+        [sys.executable, "-c", STALLING_JOB, output], stdout=subprocess.PIPE
+    ) as job:
+        try:
+            assert job.stdout.readline() == b"stalled\n"
+            with pytest.raises(CalmError, match="another job is writing"):
+                score_files(MODEL, "in", output)
+        finally:
+            job.kill()
+    assert not Path(output).exists()
+    summary = score_files("model.calm", "in", output, keep=["id"])
+    assert (summary.resumed_files, summary.rows) == (2, 400)
+    assert_scored(output)
+    assert not list(Path().rglob(".*"))
+
+
+def recalibrated():
+    logits = MODEL.decision_function(FRAME)
+    return MODEL.with_calibrator(
+        calm_service.CategoryCalibrator().fit(logits, logits > -1, FRAME["plan"]), "plan"
+    )
+
+
+def refitted():
+    return Model(replace(MODEL.terms(), intercept=1.0), MODEL.schema, classes=MODEL.classes)
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+@pytest.mark.parametrize(("make", "resumed"), [(churn_model, 2), (refitted, 0), (recalibrated, 0)])
+def test_finished_files_are_skipped_unless_the_model_changed(output, make, resumed):
+    change_a_file("US", calls="many")
+    with pytest.raises(InputError, match=r"in/country=US/0.parquet, row 1: \"calls\""):
+        score_files(MODEL, "in", output, keep=["id"])
+    change_a_file("US", calls=FRAME["calls"])
+    assert score_files(make(), "in", output, keep=["id"]).resumed_files == resumed
+    assert_scored(output, make())
+
+
+def test_a_second_run_scores_only_what_changed_and_drops_what_is_gone():
+    Path("out").mkdir()
+    Path("out/_notes").write_text("mine")
+    score_files(MODEL, "in", "out", keep=["id"])
+    assert score_files(MODEL, "in", "out", keep=["id"]).resumed_files == 3
+
+    change_a_file(calls=9)
+    Path("in/country=US/0.parquet").unlink()
+    assert score_files(MODEL, "in", "out", keep=["id"]).resumed_files == 1
+    frame = FRAME[FRAME["country"] != "US"]
+    assert_scored("out", frame=frame.assign(calls=frame["calls"].mask(frame["country"] == "DE", 9)))
+
+    Path("out/country=NA/0.parquet").write_bytes(b"damaged")
+    assert score_files(MODEL, "in", "out", keep=["id"]).resumed_files == 1
+    assert score_files(MODEL, "in", "out", keep=["id"], contributions=True).resumed_files == 0
+    assert Path("out/_notes").read_text() == "mine"
+
+
+def test_a_manifest_of_the_first_version_is_understood():
+    old = Path("out/old.parquet")
+    old.parent.mkdir()
+    old.write_bytes(b"rows")
+    os.utime(old, ns=(0, 10**18))
+    entry = {"key": "0f", "summary": {"rows": 1, "files": 1}, "state": [4, 10**18]}
+    Path("out/_SUCCESS").write_text(json.dumps({"version": 1, "files": {"old.parquet": entry}}))
+    score_files(MODEL, "in", "out")
+    assert not old.exists()
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_rejects_of_resumed_files_are_not_lost(output):
+    change_a_file(calls="many")
+    Path("in/zz.csv").write_text("wrong,columns\n")
+    with pytest.raises(InputError, match=r"zz\.csv"):
+        score_files(MODEL, "in", output, keep=["id"], rejects="bad.parquet")
+    assert not Path("bad.parquet").exists()
+    Path("in/zz.csv").unlink()
+    for resumed in (3, 2 if output == "out" else 0):
+        summary = score_files(MODEL, "in", output, keep=["id"], rejects="bad.parquet")
+        ids = [*map(int, pd.read_parquet("bad.parquet")["id"]), *pd.read_parquet(output)["id"]]
+        assert (ids, summary.rows + summary.rejected) == (list(range(400)), 400)
+        assert summary.resumed_files == resumed
+
+
+def test_two_inputs_cannot_share_an_output():
+    FRAME.to_csv("in/country=DE/0.csv")
+    with pytest.raises(InputError, match="would both be written to"):
+        score_files(MODEL, "in", "out", output_format="jsonl")
+
+
+@pytest.mark.parametrize("output", ["out", "out.csv", "out.csv.gz", "out.parquet", "out.arrow"])
+def test_running_out_of_room_is_one_line_and_leaves_nothing(run_calm, output):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+
+    source = "in" if output == "out" else "in/country=DE/*"
+    Path("in/country=DE/0.parquet").unlink()
+    FRAME.to_parquet("in/country=DE/0.parquet")
+    done = run_calm("score", "model.calm", source, "-o", output, preexec_fn=limit)
+    assert (done.returncode, done.stderr) == (
+        1,
+        f"error: {output} cannot be written: File too large\n",
+    )
+    assert sorted(path.name for path in Path().iterdir()) == ["in", "model.calm"]
