@@ -5,7 +5,8 @@ from contextlib import aclosing
 from functools import cached_property
 from typing import Any
 
-from calm_service.client.async_connection import AsyncConnection, each_of
+from calm_service.client.async_connection import each_of
+from calm_service.client.feedback import AsyncFeedbackCalls
 from calm_service.client.plan import Plan
 from calm_service.client.scoring_calls import (
     METHODS,
@@ -23,7 +24,7 @@ from calm_service.wire.batch import Options
 from calm_service.wire.description import ModelInfo, read_description
 
 
-class AsyncClient(AsyncConnection):
+class AsyncClient(AsyncFeedbackCalls):
     """`Client` for asyncio. Make it inside the event loop that uses it."""
 
     async def score_batch(

@@ -5,7 +5,7 @@ from contextlib import closing
 from functools import cached_property
 from typing import Any
 
-from calm_service.client.connection import Connection
+from calm_service.client.feedback import FeedbackCalls
 from calm_service.client.plan import Plan
 from calm_service.client.scoring_calls import (
     METHODS,
@@ -23,7 +23,7 @@ from calm_service.wire.batch import Options
 from calm_service.wire.description import ModelInfo, read_description
 
 
-class Client(Connection):
+class Client(FeedbackCalls):
     """A connection to a worker, or to its replicas. Threads may share it.
 
     Bad input raises `InputError`, as it does in process. Other failures raise `RemoteError`.

@@ -13,7 +13,7 @@ from calm_service.errors import InputError, quoted
 from calm_service.generated import scoring_pb2 as pb
 from calm_service.tables.buffers import standardised
 from calm_service.tables.columns import TableLike, all_columns, column_names, folded, select_columns
-from calm_service.wire.arrow import VIEW_TYPES, write_stream
+from calm_service.wire.arrow import is_unusual, layout_of, unusable, write_stream
 from calm_service.wire.batch import Options
 from calm_service.wire.framing import join_fields
 from calm_service.wire.requests import ARROW, DIRECTIONS, ROW_TYPES
@@ -83,6 +83,8 @@ class Plan:
         """A float matrix or an Arrow table, and its width if its columns have no names."""
         if type(X) is np.ndarray and X.dtype in _ROW_FIELDS and X.shape[1:] == (len(self.inputs),):
             return X, X.shape[1]
+        if isinstance(X, pa.RecordBatch) and (batch := self._as_it_is(X)) is not None:
+            return batch, 0
         available = column_names(X)
         names = self.inputs if available is None else _candidates(tuple(available), self.inputs)
         _, columns = select_columns(X, names)
@@ -92,6 +94,13 @@ class Plan:
         arrays = [_sendable(c, name, largest) for c, name in zip(columns, names, strict=True)]
         kind = pa.Table if pa.ChunkedArray in map(type, arrays) else pa.RecordBatch
         return kind.from_arrays(arrays, names), len(names) if available is None else 0
+
+    def _as_it_is(self, batch: pa.RecordBatch) -> pa.RecordBatch | None:
+        """The inputs of a batch that needs no column looked at, as most on a stream do not."""
+        layout = layout_of(batch.schema)
+        if layout.unusual or layout.names != self.inputs:
+            return None
+        return batch if batch.get_total_buffer_size() <= self.piece_bytes else None
 
     def _cut(self, table: Any, most_rows: int) -> Iterator[Any]:
         rows = len(table)
@@ -135,15 +144,13 @@ def _sendable(source: Any, name: str, largest_dictionary: int) -> Any:
         return pa.array(column)
     kind = column.type
     is_coded = isinstance(kind, pa.DictionaryType)
-    values = kind.value_type if is_coded else kind
-    try:
-        if values.id in VIEW_TYPES or values.num_fields or isinstance(values, pa.BaseExtensionType):
+    if is_unusual(kind):
+        try:
             if is_coded:
                 column = column.cast(pa.dictionary(kind.index_type, pa.large_string()))
             return column.cast(pa.large_string())
-    except pa.ArrowException:
-        reason = f"{quoted(name)} holds {kind}, which is neither numbers nor text"
-        raise InputError(reason, column=name) from None
+        except pa.ArrowException:
+            raise unusable(name, kind) from None
     if is_coded:
         chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
         if any(c.dictionary.get_total_buffer_size() > largest_dictionary for c in chunks):

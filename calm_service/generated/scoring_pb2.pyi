@@ -171,7 +171,7 @@ class DescribeModelRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
 
 class DescribeModelResponse(_message.Message):
-    __slots__ = ("name", "version", "digest", "calibrator_revision", "inputs", "features", "link", "intercept", "classes", "target", "calibrate_by")
+    __slots__ = ("name", "version", "digest", "calibrator_revision", "inputs", "features", "link", "intercept", "classes", "target", "calibrate_by", "checksum")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
@@ -183,6 +183,7 @@ class DescribeModelResponse(_message.Message):
     CLASSES_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     CALIBRATE_BY_FIELD_NUMBER: _ClassVar[int]
+    CHECKSUM_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: int
     digest: str
@@ -194,7 +195,8 @@ class DescribeModelResponse(_message.Message):
     classes: _containers.RepeatedCompositeFieldContainer[Scalar]
     target: str
     calibrate_by: str
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., calibrator_revision: _Optional[int] = ..., inputs: _Optional[_Iterable[str]] = ..., features: _Optional[_Iterable[_Union[FeatureInfo, _Mapping]]] = ..., link: _Optional[str] = ..., intercept: _Optional[float] = ..., classes: _Optional[_Iterable[_Union[Scalar, _Mapping]]] = ..., target: _Optional[str] = ..., calibrate_by: _Optional[str] = ...) -> None: ...
+    checksum: str
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., calibrator_revision: _Optional[int] = ..., inputs: _Optional[_Iterable[str]] = ..., features: _Optional[_Iterable[_Union[FeatureInfo, _Mapping]]] = ..., link: _Optional[str] = ..., intercept: _Optional[float] = ..., classes: _Optional[_Iterable[_Union[Scalar, _Mapping]]] = ..., target: _Optional[str] = ..., calibrate_by: _Optional[str] = ..., checksum: _Optional[str] = ...) -> None: ...
 
 class FeatureInfo(_message.Message):
     __slots__ = ("name", "categorical", "levels", "regions", "learned_missing")

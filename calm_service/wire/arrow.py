@@ -1,7 +1,6 @@
 """Batches as Arrow IPC streams."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +8,49 @@ import pyarrow as pa
 from calm_service.errors import InputError, quoted
 from calm_service.scoring.model import Model
 from calm_service.wire.arrow_size import measure_stream
-from calm_service.wire.batch import Batch
+from calm_service.wire.batch import Batch, input_indexes
 
 _READ = pa.ipc.IpcReadOptions(use_threads=False)
 _WRITE = pa.ipc.IpcWriteOptions(use_threads=False)
-VIEW_TYPES = (pa.string_view().id, pa.binary_view().id)
+_VIEWS = (pa.string_view().id, pa.binary_view().id)
 _MOST_SHARING = 64
+_LARGEST_REMEMBERED_SCHEMA = 1 << 20
+
+_recent_layouts: list[tuple[pa.Schema, "Layout"]] = []
+
+
+class Layout(NamedTuple):
+    names: tuple[str, ...]
+    unusual: frozenset[int]
+    """The columns that are nested, or views, or of an extension type."""
+
+
+def layout_of(schema: pa.Schema) -> Layout:
+    """Looking at each field takes longer than scoring a row, so recent schemas are remembered."""
+    for known, layout in _recent_layouts[:]:
+        if schema.equals(known):
+            return layout
+    unusual = frozenset(index for index, kind in enumerate(schema.types) if is_unusual(kind))
+    layout = Layout(tuple(schema.names), unusual)
+    if schema.serialize().size <= _LARGEST_REMEMBERED_SCHEMA:
+        _recent_layouts[:] = [(schema, layout), *_recent_layouts[:7]]
+    return layout
+
+
+def value_type(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if isinstance(kind, pa.DictionaryType) else kind
+
+
+def is_unusual(kind: pa.DataType) -> bool:
+    values = value_type(kind)
+    return (
+        values.id in _VIEWS or bool(values.num_fields) or isinstance(values, pa.BaseExtensionType)
+    )
+
+
+def unusable(name: str, kind: pa.DataType) -> InputError:
+    reason = f"{quoted(name)} holds {kind}, which is neither numbers nor text"
+    return InputError(reason, column=name)
 
 
 def write_stream(batch: pa.RecordBatch) -> pa.Buffer:
@@ -24,40 +60,42 @@ def write_stream(batch: pa.RecordBatch) -> pa.Buffer:
     return sink.getvalue()
 
 
-def arrow_batch(data: memoryview, wanted: Callable[[list[str], Model], Sequence[int]]) -> Batch:
-    """`wanted` picks a model's inputs among the columns' names. Others are never looked at."""
+def arrow_batch(data: memoryview, width: int) -> Batch:
+    """Columns that the model ignores are never looked at."""
     rows, size = measure_stream(data)
 
-    def read(model: Model) -> dict[str, Any]:
+    def read(model: Model) -> pa.RecordBatch | pa.Table:
         try:
-            table = pa.ipc.open_stream(pa.py_buffer(data), options=_READ).read_all()
-            indexes = wanted(table.schema.names, model)
-            return {
-                name: _checked(table.column(index), name, rows, size)
-                for name, index in zip(model.input_names, indexes, strict=True)
-            }
+            reader = pa.ipc.open_stream(pa.py_buffer(data), options=_READ)
+            layout = layout_of(reader.schema)
+            batches = list(reader)
+            table = (
+                batches[0] if len(batches) == 1 else pa.Table.from_batches(batches, reader.schema)
+            )
+            names, indexes = model.input_names, input_indexes(layout.names, width, model)
+            if layout.names != names:
+                table = table.select(indexes).rename_columns(names)
+            for index in layout.unusual.intersection(indexes):
+                _check_unusual(table.column(indexes.index(index)), layout.names[index], size)
+            # Makes offsets and indexes safe to follow.
+            table.validate(full=True)
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise InputError(f"the Arrow stream is damaged: {quoted(error, 200)}") from None
+        return table
 
     return Batch(rows, size, read)
 
 
-def _checked(column: pa.ChunkedArray, name: str, rows: int, size: int) -> Any:
-    """The column, once its offsets and indexes are known to be safe for the kernels to follow."""
+def _check_unusual(column: pa.Array | pa.ChunkedArray, name: str, size: int) -> None:
     is_coded = pa.types.is_dictionary(column.type)
-    kind = column.type.value_type if is_coded else column.type
-    if kind.num_fields or isinstance(kind, pa.BaseExtensionType):
-        raise InputError(f"{quoted(name)} has the type {quoted(kind)}", column=name)
-    if len(column) != rows:
-        raise InputError(f"{quoted(name)} has {len(column):,} values for {rows:,} rows")
-    if kind.id in VIEW_TYPES:
-        # Views may all point at the same bytes, so that checking them would take hours.
-        column.validate()
-        viewed = sum(_viewed_bytes(c.dictionary if is_coded else c) for c in column.chunks)
-        if viewed > _MOST_SHARING * size:
-            raise InputError(f"{quoted(name)} views {viewed:,} bytes of text in only {size:,}")
-    column.validate(full=True)
-    return column
+    if value_type(column.type).id not in _VIEWS:
+        raise unusable(name, column.type)
+    # Views may all point at the same bytes, so that checking them would take hours.
+    column.validate()
+    chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+    viewed = sum(_viewed_bytes(chunk.dictionary if is_coded else chunk) for chunk in chunks)
+    if viewed > _MOST_SHARING * size:
+        raise InputError(f"{quoted(name)} views {viewed:,} bytes of text in only {size:,}")
 
 
 def _viewed_bytes(views: pa.Array) -> int:

@@ -1,10 +1,12 @@
 """A batch and what is asked of it, whichever protocol brought them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from calm_service.errors import InputError
 from calm_service.scoring.model import Model
 from calm_service.scoring.scores import Direction
+from calm_service.tables.columns import match_names
 
 
 class Batch(NamedTuple):
@@ -26,3 +28,15 @@ class Options(NamedTuple):
     def reply_bytes_per_row(self, features: int) -> int:
         """At most: a score, a probability, a class and flags, and then what was asked for."""
         return 18 + 8 * features * self.contributions + 16 * min(self.reasons, features)
+
+
+def input_indexes(names: Sequence[str], width: int, model: Model) -> Sequence[int]:
+    """Which of the columns `names` is each of the model's inputs: by position, given a `width`."""
+    if not width:
+        return match_names(names, model.input_names)
+    if not width == len(names) == len(model.input_names):
+        raise InputError(
+            f"the model takes {len(model.input_names)} columns, but the batch has {len(names)}"
+            + (f" and a width of {width}" if width != len(names) else "")
+        )
+    return range(width)

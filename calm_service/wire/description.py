@@ -15,6 +15,8 @@ class ModelInfo:
     name: str
     version: int
     digest: str
+    checksum: str
+    """Changes with the model or with the calibrator in its file."""
     calibrator_revision: int
     schema: Schema
     input_names: tuple[str, ...]
@@ -33,7 +35,7 @@ class ModelInfo:
         return tuple(feature.name for feature in self.schema)
 
 
-def describe(name: str, version: int, model: Model) -> pb.DescribeModelResponse:
+def describe(name: str, version: int, model: Model, checksum: str) -> pb.DescribeModelResponse:
     terms = model.terms()
     features = (
         pb.FeatureInfo(
@@ -51,6 +53,7 @@ def describe(name: str, version: int, model: Model) -> pb.DescribeModelResponse:
         name=name,
         version=version,
         digest=model.digest,
+        checksum=checksum,
         calibrator_revision=model.calibrator_revision,
         inputs=model.input_names,
         features=features,
@@ -67,6 +70,7 @@ def read_description(message: pb.DescribeModelResponse) -> ModelInfo:
         name=message.name,
         version=message.version,
         digest=message.digest,
+        checksum=message.checksum,
         calibrator_revision=message.calibrator_revision,
         schema=tuple(
             Feature(f.name, tuple(map(from_scalar, f.levels)) if f.categorical else None)

@@ -1,7 +1,6 @@
 """Reading a `ScoreRequest`, which may hold anything."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +11,8 @@ from calm_service.generated import scoring_pb2 as pb
 from calm_service.model.definition import MAX_FEATURES
 from calm_service.scoring.model import Model
 from calm_service.scoring.scores import Direction
-from calm_service.tables.columns import match_names
 from calm_service.wire.arrow import arrow_batch
-from calm_service.wire.batch import Batch, Options
+from calm_service.wire.batch import Batch, Options, input_indexes
 from calm_service.wire.framing import split_fields
 
 ARROW = pb.ScoreRequest.ARROW_FIELD_NUMBER
@@ -56,7 +54,7 @@ class Request(NamedTuple):
             return _plain_batch(message.columns, width, message.ByteSize())
         ((field, data),) = self.packed.items()
         if field == ARROW:
-            return arrow_batch(data, partial(_wanted, width))
+            return arrow_batch(data, width)
         return _row_batch(data, ROW_TYPES[field], width)
 
 
@@ -70,18 +68,6 @@ def parse_request(data: bytes) -> Request:
             message.DESCRIPTOR.fields_by_name[late].number: memoryview(getattr(message, late))
         }
     return Request(message, packed)
-
-
-def _wanted(width: int, names: Sequence[str], model: Model) -> Sequence[int]:
-    """Which of the columns `names` is each of the model's inputs."""
-    if not width:
-        return match_names(names, model.input_names)
-    if not width == len(names) == len(model.input_names):
-        raise InputError(
-            f"the model takes {len(model.input_names)} columns, but the batch has {len(names)}"
-            + (f" and a width of {width}" if width != len(names) else "")
-        )
-    return range(width)
 
 
 def _row_batch(data: memoryview, dtype: np.dtype[Any], width: int) -> Batch:
@@ -101,7 +87,7 @@ def _plain_batch(columns: Sequence[pb.Column], width: int, size: int) -> Batch:
             )
 
     def read(model: Model) -> dict[str, Any]:
-        wanted = _wanted(width, [column.name for column in columns], model)
+        wanted = input_indexes([column.name for column in columns], width, model)
         return {name: _array(columns[i]) for name, i in zip(model.input_names, wanted, strict=True)}
 
     return Batch(lengths[0], size + 8 * sum(lengths), read)

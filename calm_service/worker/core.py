@@ -10,7 +10,6 @@ from typing import TypeVar
 from grpc import StatusCode
 
 from calm_service.errors import CalmError
-from calm_service.scoring.model import Model
 from calm_service.scoring.scores import Scores
 from calm_service.wire.batch import Batch, Options
 from calm_service.wire.status import Refusal
@@ -34,15 +33,10 @@ class Core:
         self.metrics = metrics
         self.admission = Admission(limits)
         self.ready = False
-        self.calibrated: Callable[[Served], Model] | None = None
-        """Gives a model with its live calibrator, where the worker learns."""
         self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "calm-score")
 
     def find(self, name: str, version: int | None = None) -> Served:
-        served = self.repository.find(name, version)
-        if self.calibrated is None:
-            return served
-        return Served(served.name, served.version, self.calibrated(served))
+        return self.repository.find(name, version)
 
     async def score(
         self,

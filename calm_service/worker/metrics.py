@@ -63,7 +63,7 @@ class Metrics:
         self._binning = threading.Lock()
 
     def count_batch(self, served: Served, scores: Scores, seconds: float) -> None:
-        counts, (name, version, _), rows = self._counts, served, len(scores)
+        counts, name, version, rows = self._counts, served.name, served.version, len(scores)
         counts["rows", name, version] += rows
         counts["batches", name, version] += 1
         counts["seconds", name, version] += seconds

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from grpc import StatusCode
 from calm_service.errors import CalmError, ModelError, quoted
 from calm_service.scoring.model import Model, load
 from calm_service.wire.status import Refusal
+from calm_service.worker.learning import Learning
 from calm_service.worker.logs import log
 from calm_service.worker.model_files import Key, ModelFile, list_model_files
 
@@ -19,6 +21,8 @@ class Served(NamedTuple):
     name: str
     version: int
     model: Model
+    checksum: str = ""
+    """Of the model with the calibrator in its file, which the digest leaves out."""
 
 
 class Entry(NamedTuple):
@@ -33,7 +37,7 @@ class Entry(NamedTuple):
 class _Slot(NamedTuple):
     files: list[ModelFile]
     """As last tried. Empty once they have gone."""
-    model: Model | None
+    served: Served | None
     problem: str
 
 
@@ -44,11 +48,14 @@ class Repository:
     models, and keeps each good one for a process that starts while its file is bad.
     """
 
-    def __init__(self, paths: tuple[Path, ...], poll_seconds: float, shared: Path | None) -> None:
+    def __init__(
+        self, paths: tuple[Path, ...], poll_seconds: float, shared: Path | None, learning: Learning
+    ) -> None:
         self._paths = tuple(dict.fromkeys(paths))
         self._folders = {path for path in paths if path.is_dir()}
         self._poll_seconds = poll_seconds
         self._shared = shared
+        self._learning = learning
         self._slots: dict[Key, _Slot] = {}
         self._unloaded: set[str] = set()
         self._models: dict[tuple[str, int | None], Served] = {}
@@ -56,9 +63,13 @@ class Repository:
         self._refreshing = asyncio.Lock()
 
     def find(self, name: str, version: int | None = None) -> Served:
-        """That version, or the newest. A name is only ever a key here, never part of a path."""
+        """That version, or the newest, with its live calibrator.
+
+        A name is only ever a key here, never part of a path.
+        """
         if served := self._models.get((name, version)):
-            return served
+            current = self._learning.current(name, served.model)
+            return served if current is served.model else served._replace(model=current)
         if (name, None) in self._models:
             raise Refusal(StatusCode.NOT_FOUND, f"{quoted(name)} has no version {version}")
         for entry in self.index():
@@ -84,7 +95,7 @@ class Repository:
         for path in self._paths:
             path.stat()
         for slot in self._slots.values():
-            if slot.model is None and any(file.path in self._paths for file in slot.files):
+            if not slot.served and any(file.path in self._paths for file in slot.files):
                 raise ModelError(slot.problem)
 
     async def follow(self) -> None:
@@ -94,12 +105,15 @@ class Repository:
 
     async def refresh(self) -> None:
         async with self._refreshing:
+            before = {slot.served for slot in self._slots.values()}
             self._slots, self._unloaded = await asyncio.to_thread(self._scan)
             models: dict[tuple[str, int | None], Served] = {}
             for (name, version), slot in self._slots.items():
-                if slot.model is not None and name not in self._unloaded:
-                    models[name, version] = models[name, None] = Served(name, version, slot.model)
+                if slot.served and name not in self._unloaded:
+                    models[name, version] = models[name, None] = slot.served
             self._models = models
+            for retired in filter(None, before - {slot.served for slot in self._slots.values()}):
+                self._learning.detach(retired.name, retired.model)
 
     async def load(self, name: str) -> None:
         """Read the model's files now, and serve it if it was unloaded."""
@@ -133,14 +147,14 @@ class Repository:
         self._warn({f"{path} is not named NAME.calm or NAME/INTEGER.calm" for path in misnamed})
         slots = {key: self._updated(key, found) for key, found in files.items()}
         arriving = {name for name, _ in slots}
-        arriving -= {name for (name, _), slot in slots.items() if slot.model is not None}
+        arriving -= {name for (name, _), slot in slots.items() if slot.served}
         for key, slot in self._slots.items():
             if key in slots:
                 continue
             # A file that has gone may be about to be replaced: it serves for one more scan, and
             # for as long as its successors are all bad.
-            if slot.model is not None and (slot.files or key[0] in arriving):
-                slots[key] = _Slot([], slot.model, "")
+            if slot.served and (slot.files or key[0] in arriving):
+                slots[key] = _Slot([], slot.served, "")
             else:
                 log("model removed", model=key[0], version=key[1])
                 if copy := self._shared_file("good", key):
@@ -161,14 +175,22 @@ class Repository:
             if len(files) > 1:
                 both = " and ".join(str(file.path) for file in files)
                 raise ModelError(f"{both} are both version {version} of {quoted(name)}")
-            model = load(files[0].path)
-            if copy:
-                model.save(copy)
+            served = self._opened(key, files[0].path)
         except (CalmError, OSError) as error:
             log("model not loaded", logging.ERROR, model=name, version=version, problem=str(error))
-            return _Slot(files, load(copy) if copy and copy.exists() else slot.model, str(error))
-        log("model loaded", model=name, version=version, digest=model.digest)
-        return _Slot(files, model, "")
+            with suppress(CalmError, OSError):
+                slot = slot._replace(served=self._opened(key, copy) if copy else slot.served)
+            return _Slot(files, slot.served, str(error))
+        if copy:
+            with suppress(OSError):
+                served.model.save(copy)
+        log("model loaded", model=name, version=version, digest=served.model.digest)
+        return _Slot(files, served, "")
+
+    def _opened(self, key: Key, path: Path) -> Served:
+        model = load(path)
+        self._learning.attach(*key, model)
+        return Served(*key, model, hashlib.sha256(model._to_bytes()).hexdigest())
 
     def _shared_file(self, kind: str, key: object) -> Path | None:
         if self._shared is None:

@@ -4,7 +4,7 @@ import asyncio
 import signal
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import grpc
@@ -13,6 +13,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from calm_service.errors import CalmError
 from calm_service.worker.core import Core
 from calm_service.worker.exposition import serving_http
+from calm_service.worker.feedback import feedback_service
+from calm_service.worker.learning import Learning
 from calm_service.worker.logs import log
 from calm_service.worker.metrics import Metrics, Numbers
 from calm_service.worker.reflection import REFLECTION_V1, reflection_service
@@ -43,16 +45,17 @@ async def run_server(
     stop = asyncio.Event()
     for number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    repository = Repository(settings.paths, settings.poll_seconds, shared)
-    core = Core(repository, settings.limits, Metrics(shared))
-    core.metrics.gauges = lambda: _gauges(core)
     with ExitStack() as stack:
+        learning = stack.enter_context(closing(Learning(settings.learning)))
+        repository = Repository(settings.paths, settings.poll_seconds, shared, learning)
+        core = Core(repository, settings.limits, Metrics(shared))
+        core.metrics.gauges = lambda: _gauges(core, learning)
         http = serving_http(settings.metrics_listen, core.metrics.totals, lambda: core.ready)
         stack.enter_context(http)
         trace = stack.enter_context(tracing(settings.otlp_endpoint))
         dispatcher = Dispatcher(core, Tokens(settings.tokens) if settings.tokens else None, trace)
         await repository.start(strict=not restarted)
-        services = [scoring_service(core, settings.workers)]
+        services = [scoring_service(core, settings.workers), feedback_service(learning)]
         server, checks = await _listen(settings, dispatcher, services)
         core.ready = True
         on_ready()
@@ -121,7 +124,7 @@ async def _publish(metrics: Metrics) -> None:
         metrics.publish()
 
 
-def _gauges(core: Core) -> Numbers:
+def _gauges(core: Core, learning: Learning) -> Numbers:
     gauges: Numbers = Counter()  # type: ignore[assignment]
     gauges["bytes_in_flight",] = core.admission.bytes_in_flight
     gauges["open_streams",] = len(core.admission.calls["streams"])
@@ -129,4 +132,8 @@ def _gauges(core: Core) -> Numbers:
         gauges["model_problems", name] += reason not in ("", "unloaded")
         if ready:
             gauges["model_version", name] = version
+    for name, _, weight, before, after in learning.losses():
+        if weight:
+            gauges["calibration_log_loss", name, "before"] = before / weight
+            gauges["calibration_log_loss", name, "after"] = after / weight
     return gauges

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # `calm --help` imports this module
+    from calm_service.worker.learning import LearningSettings
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Settings:
     listen: str
     workers: int
     limits: Limits
+    learning: "LearningSettings"
     poll_seconds: float
     grace_seconds: float
     drain_delay_seconds: float

@@ -1,5 +1,6 @@
 import asyncio
 import os
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -11,10 +12,13 @@ from tests.models import churn_model, churn_table, random_model, rides_model
 from tests.workers import start_worker, wait_until
 
 OLD, NEW = random_model(0), random_model(1)
+NO_LEARNING = SimpleNamespace(
+    attach=lambda *_: None, detach=lambda *_: None, current=lambda _, m: m
+)
 
 
 def started(*paths, shared=None, strict=True):
-    repository = Repository(paths, 0.01, shared)
+    repository = Repository(paths, 0.01, shared, NO_LEARNING)
     asyncio.run(repository.start(strict=strict))
     return repository
 

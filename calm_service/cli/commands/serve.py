@@ -34,6 +34,18 @@ def serve(
         "127.0.0.1:50051"
     ),
     workers: Annotated[int, _flag("workers", "Processes on the port.", min=1)] = 1,
+    state: Annotated[
+        str, _flag("state", "The feedback store: an SQLite file or a PostgreSQL URL.")
+    ] = "calm-state.sqlite",
+    feedback_window: Annotated[
+        int, _flag("feedback-window", "How many of a model's latest event ids are known.", min=1)
+    ] = 1_000_000,
+    refit_seconds: Annotated[
+        float, _flag("refit-seconds", "The least time between a calibrator's revisions.", min=0)
+    ] = 1.0,
+    keep_revisions_days: Annotated[
+        float, _flag("keep-revisions-days", "How long served revisions are kept.", min=0)
+    ] = 7.0,
     poll_seconds: Annotated[
         float, _flag("poll-seconds", "How often to look for changed models.", min=0.01)
     ] = 0.5,
@@ -82,6 +94,7 @@ def serve(
     """Serve models over gRPC, following changes to their files."""
     # gRPC's core would write lines of its own among our JSON ones.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    from calm_service.worker.learning import LearningSettings
     from calm_service.worker.process import READY_LINE
     from calm_service.worker.supervisor import run_worker
 
@@ -92,6 +105,7 @@ def serve(
         limits=Limits(
             max_message_bytes, max_rows, max_decoded_bytes, max_streams, max_bytes_in_flight
         ),
+        learning=LearningSettings(state, feedback_window, refit_seconds, keep_revisions_days),
         poll_seconds=poll_seconds,
         grace_seconds=grace_seconds,
         drain_delay_seconds=drain_delay_seconds,
