@@ -1,34 +1,29 @@
 """The last step of a fit: a curve for each feature and region."""
 
-from __future__ import annotations
-
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from calm_service.engine.boosting import Booster, BoostFitter, BoostSettings
 from calm_service.engine.effects.effect import Effect
-from calm_service.engine.executable import ExecutableCALM, fitter_scores
+from calm_service.engine.executable import ExecutableCALM
 from calm_service.engine.fitters import FitterContext, MaskedFitter, Task
 from calm_service.engine.progress import Progress
-from calm_service.engine.registry import CURVE_FITTERS, Params, accepts
+from calm_service.engine.refit import Refit
+from calm_service.engine.registry import CURVE_FITTERS, Params
 from calm_service.engine.surrogate import Surrogates
 from calm_service.engine.targets import Target
 from calm_service.engine.teachers.teacher import check_probabilities
 from calm_service.engine.training import TrainingTable
-from calm_service.errors import ModelError, quoted
+from calm_service.errors import quoted
 from calm_service.model.masked import MaskedTransform
 from calm_service.model.rules import Partition
 from calm_service.model.summary import summarize
 from calm_service.model.terms import ModelTerms
 from calm_service.scoring.model import Model
-
-if TYPE_CHECKING:
-    from calm_service.scoring.uncompiled import UncompiledModel
-
-_CHECKED_ROWS = 1000
+from calm_service.scoring.uncompiled import UncompiledModel
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -81,14 +76,20 @@ class CurveStep:
         transform = MaskedTransform(partitions, len(schema), schema)
         fitter: MaskedFitter | None = None
         terms: ModelTerms | None
+        flaw = ""
         if self.fitter == "surrogate":
             terms = self._surrogate(partitions)
         elif self.fitter == "boost":
             terms = (booster or self.booster()).fit(partitions)
             fitter = BoostFitter.of(terms, self._context(transform))
         else:
-            fitter = self._fit_masked(transform)
-            terms = self._terms_of(fitter, transform)
+            assert self.y is not None
+            fitter = self._built(transform)
+            refit = Refit(fitter, transform, self.task)
+            refit.fit(self.table, self.y)
+            terms = refit.terms(self.table)
+            if terms and (flaw := refit.disagreement(terms, self.table)):
+                warnings.warn(flaw, stacklevel=2)
         return ExecutableCALM(
             task=self.task,
             partitions=partitions,
@@ -96,7 +97,8 @@ class CurveStep:
             curve_fitter=fitter,
             _schema=schema,
             _saw_missing=np.array([np.isnan(column).any() for column in self.table.X.T]),
-            _model=terms and self._model(terms),
+            _model=None if terms is None else self._model(terms, exact=not flaw),
+            _flaw=flaw,
         )
 
     def _surrogate(self, partitions: Mapping[int, Partition]) -> ModelTerms:
@@ -118,49 +120,16 @@ class CurveStep:
             tuple((j, self.table.schema[j].name) for j in sources),
         )
 
-    def _fit_masked(self, transform: MaskedTransform) -> MaskedFitter:
-        assert self.y is not None
-        fitter: MaskedFitter
-        if isinstance(self.fitter, str):
-            context = self._context(transform)
-            fitter = CURVE_FITTERS.build(self.fitter, context, self.params, self.random_state)
-        else:
-            fitter = self.fitter
-        weights: dict[str, Any] = {}
-        if self.table.weights is not None:
-            if not accepts(fitter.fit, "sample_weight"):
-                raise ValueError(f"{type(fitter).__name__}.fit takes no sample_weight")
-            weights["sample_weight"] = self.table.weights
-        design, mask = transform.transform(self.table.X)
-        fitter.fit(design, self.y.for_fitting(), mask, **weights)
+    def _built(self, transform: MaskedTransform) -> MaskedFitter:
+        if not isinstance(self.fitter, str):
+            return self.fitter
+        context = self._context(transform)
+        fitter: MaskedFitter = CURVE_FITTERS.build(
+            self.fitter, context, self.params, self.random_state
+        )
         return fitter
 
-    def _terms_of(self, fitter: MaskedFitter, transform: MaskedTransform) -> ModelTerms | None:
-        """The fitter's curves, centred, once they are seen to give its own predictions."""
-        try:
-            curves = getattr(fitter, "curves", lambda: MaskedFitter.curves(fitter))()
-        except NotImplementedError:
-            return None
-        terms: ModelTerms = curves.folded(transform)
-        name = type(fitter).__name__
-        if terms.link == "logit" and self.task == "regression":
-            raise ModelError(f'{name}.curves() has the link "logit", but the task is regression')
-        X = self.table.X[:: max(len(self.table.X) // _CHECKED_ROWS, 1)]
-        unlearned = [any(curve.missing is None for curve in f.curves) for f in terms.features]
-        X = X[~(np.isnan(X) & unlearned).any(axis=1)]
-        if len(X):
-            ours = terms.intercept + np.sum([f.contribution(X) for f in terms.features], axis=0)
-            theirs = fitter_scores(fitter, transform, X)
-            if terms.link == "logit":
-                ours = np.exp(-np.logaddexp(0, -ours))
-            if self.task == "classification":
-                ours, theirs = ours.clip(0, 1), theirs.clip(0, 1)
-            gap = np.abs(ours - theirs).max()
-            if not gap <= 1e-3 * np.ptp(theirs) + 1e-6 * np.abs(theirs).max() + 1e-12:
-                raise ModelError(f"{name}.curves() and its predict() differ by up to {gap:.3g}")
-        return terms.centred(self.table.X, self.table.weights)
-
-    def _model(self, terms: ModelTerms) -> Model | UncompiledModel:
+    def _model(self, terms: ModelTerms, exact: bool) -> Model | UncompiledModel:
         table, y = self.table, self.y
         classes = None
         if self.task == "classification":
@@ -171,10 +140,6 @@ class CurveStep:
             for curve in f.curves
         )
         summary = summarize(terms, table.schema, table.X, table.weights)
-        kind: type[Model | UncompiledModel] = Model
-        if has_function:
-            from calm_service.scoring import uncompiled
-
-            kind = uncompiled.UncompiledModel
+        kind = Model if exact and not has_function else UncompiledModel
         name = y.name if y else None
         return kind(terms, table.schema, classes=classes, summary=summary, target=name)

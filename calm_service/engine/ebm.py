@@ -29,7 +29,7 @@ class MaskedEBM(MaskedFitter):
         self, X: Floats, y: Floats, mask: Booleans, sample_weight: Floats | None = None
     ) -> "MaskedEBM":
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Missing values detected")
+            warnings.filterwarnings("ignore", "Missing values detected|All-NaN slice")
             self.model.fit(np.where(mask, X, np.nan), y, sample_weight=sample_weight)
         sources = self._context.sources or range(self._context.dim)
         gaps = {source for c, source in enumerate(sources) if np.isnan(X[:, c]).any()}

@@ -1,12 +1,10 @@
 """`CALMRegressor` and `CALMClassifier`: the whole method as scikit-learn estimators."""
 
-from __future__ import annotations
-
 import math
 import types
 import warnings
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,13 +22,11 @@ from calm_service.extras import needs_extra
 from calm_service.model.arrays import Floats
 from calm_service.model.terms import ModelTerms
 from calm_service.scoring.model import Model
+from calm_service.scoring.uncompiled import UncompiledModel
 from calm_service.scoring.viewing import ModelViews
 from calm_service.storage.file import PathLike
 from calm_service.tables.coding import encode
 from calm_service.tables.columns import TableLike, all_columns, column_names
-
-if TYPE_CHECKING:
-    from calm_service.scoring.uncompiled import UncompiledModel
 
 with needs_extra("fit"):
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -223,7 +219,7 @@ class CALMClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if isinstance(model, Model) and model.link == "logit":
             return model.decision_function(self._table(X))
         positive = self.predict_score(X).clip(1e-15, 1 - 1e-15)
-        return np.log(positive) - np.log1p(-positive)
+        return np.asarray(np.log(positive / (1 - positive)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

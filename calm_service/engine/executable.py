@@ -1,16 +1,15 @@
 """A fitted CALM, with the regions and the chain that it came from."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from calm_service.engine.chain import CalmSequence, Snapshot, count_interactions
 from calm_service.engine.fitters import MaskedFitter, NoCurvesError, Task
+from calm_service.engine.refit import Refit
 from calm_service.errors import InputWarning, ModelError, quoted
 from calm_service.model.arrays import Booleans, Floats
 from calm_service.model.masked import MaskedTransform
@@ -18,11 +17,9 @@ from calm_service.model.rules import Partition
 from calm_service.model.schema import Schema
 from calm_service.model.terms import ModelTerms
 from calm_service.scoring.model import Model
+from calm_service.scoring.uncompiled import UncompiledModel
 from calm_service.tables.coding import encode
 from calm_service.tables.columns import TableLike
-
-if TYPE_CHECKING:
-    from calm_service.scoring.uncompiled import UncompiledModel
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -40,8 +37,9 @@ class ExecutableCALM:
     curve_fitter: MaskedFitter | None = None
     _schema: Schema
     _saw_missing: Booleans
-    # Uncompiled where a curve is a Python function; `None` where the fitter has no curves.
+    # Uncompiled where a curve is a Python function, or the curves have a `_flaw`.
     _model: Model | UncompiledModel | None = None
+    _flaw: str = ""
 
     def __repr__(self) -> str:
         size = f"{len(self._schema)} features, K={self.n_conditional_interactions}"
@@ -74,6 +72,8 @@ class ExecutableCALM:
 
     def to_model(self) -> Model:
         """The model that is saved, calibrated and served."""
+        if self._flaw:
+            raise ModelError(self._flaw)
         model = self._readable
         # For a curve that is a Python function, this says why there is none.
         return model if isinstance(model, Model) else Model(model.terms(), self._schema)
@@ -111,14 +111,4 @@ class ExecutableCALM:
             names = ", ".join(quoted(self._schema[j].name) for j in np.flatnonzero(odd))
             message = f"the curve fitter was given values that it has not learned, in {names}"
             warnings.warn(message, InputWarning, stacklevel=3)
-        return fitter_scores(self.curve_fitter, self.transform, coded)
-
-
-def fitter_scores(fitter: MaskedFitter, transform: MaskedTransform, coded: Floats) -> Floats:
-    scores = np.asarray(fitter.predict(*transform.transform(coded)), dtype=np.float64)
-    if scores.shape not in ((len(coded),), (len(coded), 1)):
-        raise ModelError(
-            f"{type(fitter).__name__}.predict must give an array of shape ({len(coded)},), "
-            f"not {scores.shape}"
-        )
-    return scores.reshape(-1)
+        return Refit(self.curve_fitter, self.transform, self.task).scores(coded)

@@ -1,6 +1,5 @@
 """Proposals: for each feature, a small tree over the others that lowers its heterogeneity."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -74,6 +73,17 @@ class _Conditioner:
     @property
     def count(self) -> int:
         return len(self.cuts) + self.ordered
+
+    def sides(self, bucket: int, missing_left: bool, unseen_left: bool) -> list[Condition]:
+        cut = float(self.cuts[bucket])
+        if self.ordered:
+            return [Interval(hi=cut, missing=missing_left), Interval(cut, missing=not missing_left)]
+        # The negated side is the one that takes unseen levels.
+        named = set(self.cuts.tolist()) - {cut} if unseen_left else {cut}
+        return [
+            LevelSet(named, missing_left, negated=unseen_left),
+            LevelSet(named, not missing_left, negated=not unseen_left),
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,17 +160,7 @@ class _Grower:
         left_is_larger = bool(weights[left].sum() > weights[~left & ~missing].sum())
         missing_left = bool(missing_left) if missing.any() else left_is_larger
         left |= missing & missing_left
-        cut = float(by.cuts[bucket])
-        sides: Sequence[Condition]
-        if by.ordered:
-            sides = Interval(hi=cut, missing=missing_left), Interval(cut, missing=not missing_left)
-        else:
-            # The negated side takes unseen levels, so it must be the larger.
-            named = set(by.cuts.tolist()) - {cut} if left_is_larger else {cut}
-            sides = (
-                LevelSet(named, missing_left, negated=left_is_larger),
-                LevelSet(named, not missing_left, negated=not left_is_larger),
-            )
+        sides = by.sides(bucket, missing_left, left_is_larger)
         conditions = region.rule.conditions
         return [
             _Region(Rule({**conditions, by.feature: _both(conditions.get(by.feature), side)}), rows)

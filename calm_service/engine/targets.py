@@ -36,7 +36,7 @@ class Target:
         called = f"the target {quoted(name or 'y')}"
         if isinstance(y, list | tuple):
             # NumPy would turn a NaN among text into the label "nan".
-            y = pd.DataFrame(y).squeeze(axis=1) if np.ndim(y) == 1 else y
+            y = np.array(y, dtype=object)
         labels = column_or_1d(np.asarray(y), warn=True)
         if len(labels) != rows:
             raise InputError(f"X has {rows} rows, but {called} has {len(labels)}")
@@ -44,6 +44,8 @@ class Target:
         if missing.any():
             count = f"{missing.sum():,} of {rows:,} rows"
             raise InputError(f"{called} is missing, as in {count}", int(missing.argmax()), name)
+        if labels.dtype == object:
+            labels = np.asarray(pd.Series(labels).infer_objects())
         if task == "regression":
             return cls(_numbers(labels, called, name), None, name)
         if labels.dtype.kind == "f":

@@ -141,14 +141,12 @@ def check_count(name: str, value: Any, least: int = 0) -> int:
 
 
 def _finite(coded: Floats, schema: Schema) -> Floats:
-    """`coded` with ±infinity at its column's ends, whose values a curve gives it."""
-    infinite = [j for j in range(len(schema)) if np.isinf(coded[:, j]).any()]
-    if infinite:
-        coded = coded.copy(order="F")
-    for j in infinite:
-        column, name = coded[:, j], schema[j].name
-        if schema[j].levels is not None:
-            row = int(np.isinf(column).argmax())
+    """Move ±infinity, in place, to its column's ends, whose values a curve gives it."""
+    for column, feature in zip(coded.T, schema, strict=True):
+        if not np.isinf(column).any():
+            continue
+        if feature.levels is not None:
+            row, name = int(np.isinf(column).argmax()), feature.name
             raise InputError(f"{quoted(name)} has a level that the schema lacks", row, name)
         finite = column[np.isfinite(column)]
         column.clip(*((finite.min(), finite.max()) if len(finite) else (0, 0)), out=column)

@@ -25,6 +25,8 @@ _GRID_POINTS = 30
 _FEW_VALUES = 10
 # A category is read at its commonest levels; the others take the average effect.
 _MOST_LEVELS = 64
+# By default a wide table is read on fewer rows, which keeps its curves under half a gigabyte.
+_MOST_CURVES = 2_000_000
 
 
 class Effect(ABC):
@@ -46,7 +48,8 @@ class Effect(ABC):
         random_state: int | None = 42,
     ) -> None:
         table = data if isinstance(data, TrainingTable) else TrainingTable.read(data, schema)
-        most = self._DEFAULT_INSTANCES if nof_instances is None else nof_instances
+        fitting = max(_MOST_CURVES // len(table.schema), 1000)
+        most = min(self._DEFAULT_INSTANCES, fitting) if nof_instances is None else nof_instances
         self._most_rows = check_count("nof_instances", len(table.X) if most == "all" else most, 1)
         self._table = table
         self._teacher = model if isinstance(model, Teacher) else Teacher(model, table)

@@ -13,12 +13,13 @@ from calm_service.errors import quoted
 from calm_service.extras import needs_extra
 from calm_service.model.arrays import Floats
 from calm_service.model.schema import Schema
+from calm_service.scoring.uncompiled import sigmoid
 
 # XGBoost's names, which calm-additive's scripts give to their default teacher.
 _SAME_IN_HGB = {"n_estimators": "max_iter", "reg_lambda": "l2_regularization"}
 _LINKS: dict[str, Callable[[Floats], Floats]] = {
     "reg:squarederror": lambda margin: margin,
-    "binary:logistic": lambda margin: (1 + np.tanh(margin / 2)) / 2,
+    "binary:logistic": sigmoid,
 }
 _NODE_FIELDS = (
     "split_indices",
