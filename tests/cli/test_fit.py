@@ -1,0 +1,78 @@
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import calm_service as calm
+from tests.engine.generated import shops
+
+FRAME, SALES = shops()
+FIRST_GAP = FRAME["age"].isna().argmax() + 1
+
+
+@pytest.fixture
+def paths(tmp_path):
+    FRAME.assign(sales=SALES, id=range(len(FRAME))).to_csv(tmp_path / "shops.csv", index=False)
+    return tmp_path / "shops.csv", tmp_path / "shops.calm"
+
+
+def test_it_writes_the_estimators_model_and_a_score_beside_the_additive_models(run_calm, paths):
+    data, model = paths
+    flags = ["--target", "sales", "--categorical", "floor", "--drop", "id"]
+    result = run_calm("fit", data, "-o", model, *flags)
+    assert result.returncode == 0, result.stderr
+    assert calm.load(model).digest == calm.CALMRegressor().fit(FRAME, SALES).to_model().digest
+    assert "160 held-out rows" in result.stdout
+    (line,) = [line for line in result.stdout.splitlines() if line.startswith("RMSE")]
+    ours, additive = map(float, line.split()[1:])
+    assert 0.09 < ours < 0.3 < 1 < additive
+    assert "curves" in result.stderr and "100%" in result.stderr
+
+
+def test_a_target_of_two_values_is_classified_with_the_rows_weights(run_calm, tmp_path):
+    busy = np.where(SALES > 1, "yes", "no")
+    table = FRAME.assign(busy=busy, w=np.where(busy == "yes", 50, 1)).to_csv(index=False)
+    flags = ["--target", "busy", "--weight", "w", "--max-interactions", 0]
+    result = run_calm("fit", "-", "-o", tmp_path / "m.calm", *flags, input=table)
+    assert '"busy" is "yes"' in result.stdout and "log loss" in result.stdout
+    model = calm.load(tmp_path / "m.calm")
+    assert "w" not in model.feature_names
+    assert (model.predict(FRAME) == "yes").mean() > 0.8
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--target", "age"], f'shops.csv, row {FIRST_GAP}: the target "age" is missing'),
+        (["--target", "kind"], 'the target "kind" has 3 classes'),
+        (["--target", "sales", "--categorical", "id"], '"id" has 800 different values'),
+        (["--target", "sales", "--teacher", "forest"], 'unknown teacher "forest"'),
+        (["--target", "sales", "--drop", "sales"], "two of --target"),
+    ],
+)
+def test_a_fit_that_cannot_be_made_says_why_and_writes_nothing(run_calm, paths, flags, message):
+    data, model = paths
+    result = run_calm("fit", data, "-o", model, *flags)
+    assert result.returncode == 1
+    assert message in result.stderr.splitlines()[-1]
+    assert list(data.parent.iterdir()) == [data]
+
+
+def test_ctrl_c_stops_it_and_leaves_no_file(tmp_path):
+    frame, sales = shops(400_000)
+    frame.assign(sales=sales).to_parquet(tmp_path / "big.parquet")
+    command = [sys.executable, "-m", "calm_service", "fit", tmp_path / "big.parquet"]
+    with subprocess.Popen(
+        [*command, "--target", "sales", "-o", tmp_path / "m.calm"],
+        stderr=subprocess.PIPE,
+        text=True,
+        # A test that runs in the background would hand down an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert process.stderr.readline().startswith("Fitting")
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 130
+    assert [path.name for path in tmp_path.iterdir()] == ["big.parquet"]
