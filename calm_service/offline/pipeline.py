@@ -44,7 +44,8 @@ class Pipeline:
 
     @property
     def selection(self) -> Selection:
-        return Selection(self.scorer.input_names, self.keep)
+        levels = [f.name for f in self.scorer.schema if f.levels and f.name not in self.keep]
+        return Selection(self.scorer.input_names, self.keep, repeating=tuple(levels))
 
     def run(
         self,

@@ -75,7 +75,7 @@ class Scorer:
                 raise CalmError(f"the worker's {quoted(name)} changed during the job: run it again")
             return scores
 
-        identity = f"{info.digest} {info.version} {info.calibrator_revision} {info.classes}"
+        identity = f"{info.checksum} {info.calibrator_revision}"
         return cls(
             score,
             request,

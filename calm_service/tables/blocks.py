@@ -21,6 +21,8 @@ class Selection:
     """Matched one by one, since one may be an input in another spelling."""
     others: bool = False
     """Whether every other column that has a name is read too, all in the file's order."""
+    repeating: tuple[str, ...] = ()
+    """Columns whose text may come back dictionary-encoded, which is quicker to read and match."""
     partition: tuple[str, ...] = ()
     """Columns that the file's folders give, where the file does not."""
 

@@ -8,6 +8,7 @@ from calm_service.errors import InputError
 from calm_service.tables.blocks import Block, Selection
 from calm_service.tables.options import TableOptions
 from calm_service.tables.sources import Source
+from calm_service.tables.text_arrays import is_text
 
 _BLOCK_ROWS = 1 << 16
 _BLOCK_CELLS = 1 << 20
@@ -19,8 +20,7 @@ def read_parquet(source: Source, _: TableOptions, selection: Selection) -> Itera
     with source.open() as stream:
         if not stream.seekable():
             raise InputError("Parquet cannot be read from a pipe, or from a compressed file")
-        # A buffer makes it read page by page, not a whole row group at once.
-        file = parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
+        file = parquet.ParquetFile(stream)
         schema = file.schema_arrow
         picked = {name: schema.names[i] for name, i in selection.pick(schema.names).items()}
         total, done = file.metadata.num_rows, 0
@@ -28,6 +28,15 @@ def read_parquet(source: Source, _: TableOptions, selection: Selection) -> Itera
             yield _block(schema.empty_table(), picked, 1.0)
             return
         columns = list(dict.fromkeys(picked.values()))
+        exact = {column for name, column in picked.items() if name not in selection.repeating}
+        file = parquet.ParquetFile(
+            stream,
+            metadata=file.metadata,
+            read_dictionary=[c for c in columns if c not in exact and is_text(schema.field(c).type)],
+            # A buffer makes it read page by page, not a whole row group at once.
+            buffer_size=1 << 16,
+            pre_buffer=False,
+        )
         for batch in file.iter_batches(_block_rows(picked), columns=columns, use_threads=False):
             done += len(batch)
             yield _block(pa.Table.from_batches([batch]), picked, done / total)

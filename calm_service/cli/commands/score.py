@@ -1,5 +1,6 @@
 """`calm score`."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -63,6 +64,8 @@ def score(
     options: TableOptions,
 ) -> None:
     """Score the rows of CSV, Parquet, Arrow or JSON Lines files."""
+    # Scoring uses no BLAS, whose threads spin for a while when NumPy is imported.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from calm_service.offline.files import score_files
 
     with ExitStack() as stack:
