@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from calm_service.engine.training import TrainingTable
-from calm_service.errors import ModelError, quoted
+from calm_service.errors import InputError, ModelError, quoted
 from calm_service.model.rules import Condition, Interval, Leaf, LevelSet, Partition, Rule
 from calm_service.tables.coding import encode
 
@@ -33,8 +33,9 @@ def resolve_partitions(written: WrittenPartitions, table: TrainingTable) -> dict
             partition = Partition(_rule(region, table) for region in listed)
             for j in partition.conditioning_features:
                 partition = _completed(partition, j, table)
-        except ModelError as error:
-            raise ModelError(f"the regions of {quoted(table.names[feature])}: {error}") from None
+        except (InputError, ModelError) as error:
+            reason = error.reason if isinstance(error, InputError) else error
+            raise ModelError(f"the regions of {quoted(table.names[feature])}: {reason}") from None
         partitions[feature] = partition
     return {j: partition for j, partition in partitions.items() if len(partition.leaves) > 1}
 

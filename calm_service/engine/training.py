@@ -40,13 +40,15 @@ class TrainingTable:
     def read(cls, X: Any, schema: Any = None) -> "TrainingTable":
         """Code `X`. `schema` is a model's, or else what `DeclaredSchema.of` takes."""
         X = as_table(X)
+        named = column_names(X) is not None
         if not isinstance(schema, tuple):
             declared = DeclaredSchema.of(schema)
+            named |= declared.feature_names is not None
             schema = infer_schema(X, declared.feature_names, declared.categorical)
         coded = encode(X, schema)
         if len(coded) < 2:
             raise InputError(f"fitting needs at least 2 rows, but got {len(coded)} sample(s)")
-        return cls(schema, _finite(coded, schema), named=column_names(X) is not None)
+        return cls(schema, _finite(coded, schema), named=named)
 
     @property
     def names(self) -> list[str]:

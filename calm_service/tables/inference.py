@@ -10,12 +10,13 @@ import pyarrow.compute as pc
 
 from calm_service.errors import InputError, quoted
 from calm_service.model.schema import Feature, Level, Schema, checked_schema
+from calm_service.tables.coding import encode
 from calm_service.tables.columns import TableLike, all_columns, column_names
 
 # A category with more levels than this is examined for being something else.
 _MANY_LEVELS = 50
 _NEARLY_ALL = 0.9
-_NUMBER = re.compile(r"\s*[-+]?(\d+(?P<fraction>\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
+_NUMBER = re.compile(r"\s*[-+]?(?P<zero>0(?=\d))?\d+(?P<fraction>\.\d*)?([eE][-+]?\d+)?\s*")
 
 
 def infer_schema(
@@ -39,8 +40,9 @@ def infer_schema(
 
 def _feature(name: str, column: Any, categorical: bool | None) -> Feature:
     kind = pa.from_numpy_dtype(column.dtype) if isinstance(column, np.ndarray) else column.type
-    if pa.types.is_nested(kind) or pa.types.is_temporal(kind):
-        reason = f"holds {kind}: drop it, or turn it into numbers or text"
+    held = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if pa.types.is_nested(held) or pa.types.is_temporal(held):
+        reason = f"holds {held}: drop it, or turn it into numbers or text"
         raise InputError(f"{quoted(name)} {reason}", column=name)
     is_numeric = (
         pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
@@ -50,7 +52,7 @@ def _feature(name: str, column: Any, categorical: bool | None) -> Feature:
     array = pa.array(column) if isinstance(column, np.ndarray) else column
     levels = _levels(array)
     if len(levels) > _MANY_LEVELS:
-        if categorical is None and not pa.types.is_dictionary(kind) and _are_measurements(levels):
+        if categorical is None and held == kind and _holds_numbers(name, array, levels):
             return Feature(name)
         rows = len(array) - array.null_count
         if len(levels) > _NEARLY_ALL * rows:
@@ -71,7 +73,18 @@ def _levels(array: Any) -> list[Level]:
     return present if getattr(used.type, "ordered", False) else sorted(set(present))
 
 
-def _are_measurements(levels: list[Level]) -> bool:
-    """Whether text is numbers that a "?" or a slip turned to text. Whole ones may be codes."""
+def _holds_numbers(name: str, text: Any, levels: list[Level]) -> bool:
+    """Whether a column is numbers that were read as text. Whole ones alone may be codes."""
     numbers = [match for level in levels if (match := _NUMBER.fullmatch(str(level)))]
-    return len(numbers) > _NEARLY_ALL * len(levels) and any(m["fraction"] for m in numbers)
+    if len(numbers) <= _NEARLY_ALL * len(levels) or any(match["zero"] for match in numbers):
+        return False
+    has_fractions = any(match["fraction"] for match in numbers)
+    try:
+        encode({name: text}, [Feature(name)])
+    except InputError as error:
+        if not has_fractions:
+            return False
+        reason = f"{error.reason}; if it is a category, give it a category type"
+        raise InputError(reason, error.row, name) from None
+    # What is no number has just been read as missing, like "?".
+    return has_fractions or len(numbers) < len(levels)

@@ -185,8 +185,10 @@ def test_the_paper_preset_takes_every_proposal_and_splits_only_numbers():
 def test_a_schema_names_and_types_an_arrays_columns():
     schema = {"feature_names": ["a", "b"], "feature_types": ["continuous", "nominal"]}
     table = np.column_stack([X[:, 0], np.arange(len(X)) % 3])
-    model = CALMRegressor(schema=schema).fit(table, Y).to_model()
-    assert model.schema == (calm.Feature("a"), calm.Feature("b", (0, 1, 2)))
+    estimator = CALMRegressor(schema=schema).fit(table, Y)
+    assert estimator.to_model().schema == (calm.Feature("a"), calm.Feature("b", (0, 1, 2)))
+    with pytest.raises(calm.InputError, match='no column "a"'):
+        estimator.predict(pd.DataFrame(table, columns=["b", "c"]))
 
 
 def test_a_model_fitted_on_an_array_reads_a_frame_by_position():

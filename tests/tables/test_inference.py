@@ -21,6 +21,8 @@ from calm_service.tables.inference import infer_schema
         ([None, None], ()),
         ([f"{90000 + i % 60}" for i in range(600)], tuple(f"{90000 + i}" for i in range(60))),
         ([*map(str, np.linspace(0, 1, 60)), "?"], None),
+        ([*map(str, range(60)), "?"], None),
+        ([*(f"{i:03}" for i in range(60)), "?"] * 2, (*(f"{i:03}" for i in range(60)), "?")),
     ],
 )
 def test_a_columns_type_says_whether_it_has_levels(column, levels):
@@ -44,6 +46,7 @@ def test_an_arrays_columns_are_numbered():
             '"c" has 99 different values in 99 rows, like an id',
         ),
         (pd.date_range("2020-01-01", periods=3), '"c" holds timestamp'),
+        ([*np.linspace(0, 1, 60), "warm"], 'row 60: "c" needs a number, but is "warm"; if it'),
     ],
 )
 def test_a_column_that_cannot_be_learned_from_is_refused_by_name(column, message):
