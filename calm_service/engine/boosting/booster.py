@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from calm_service._kernels import boosting
 from calm_service.engine.boosting.bins import Bins, Indexes, LevelBins, NumberBins
-from calm_service.engine.boosting.regions import region_of_rows
+from calm_service.engine.boosting.moves import Move, Moves
+from calm_service.engine.boosting.regions import Bytes, Tree, region_of_rows
 from calm_service.engine.boosting.search import Search, SearchResult
-from calm_service.engine.boosting.settings import BoostSettings, P, SearchLimits
-from calm_service.engine.boosting.training import Target, column, converge, rounds_per_call
+from calm_service.engine.boosting.settings import BoostSettings, SearchLimits
+from calm_service.engine.boosting.splits import Splitter
+from calm_service.engine.boosting.training import Target, Trainer, column
 from calm_service.engine.boosting.workers import Workers
 from calm_service.engine.fitters import Task
 from calm_service.model.arrays import Floats
@@ -21,6 +25,7 @@ from calm_service.model.terms import FeatureTerms, ModelTerms
 
 # The search looks at a sample of a larger table. The curves are fitted on all of it.
 SEARCH_ROWS = 100_000
+SEARCH_BINS = 128
 
 
 class Booster:
@@ -60,11 +65,29 @@ class Booster:
             rows = np.sort(random.choice(len(self._coded), SEARCH_ROWS, replace=False))
         coded = np.asfortranarray(self._coded[rows])
         with Workers() as workers:
-            most = P.get("search_bins", 128)
-            bins = workers.map(lambda j: self._bins(coded, j, most), range(len(self._schema)))
+            features = range(len(self._schema))
+            bins = workers.map(lambda j: self._bins(coded, j, SEARCH_BINS), features)
+            codes = workers.map(lambda j: bins[j].codes(coded[:, j]), features)
             target = self._target.subset(rows)
-            search = Search(coded, bins, self._directions, target, limits, random, workers)
-            return search.run(proposals or {}, lambda done: self._progress("search", done))
+            bags = target.bags(list(map(column, bins, codes, self._directions)), random)
+            varied = [j for j in features if codes[j].min() < codes[j].max()]
+            own, by = limits.partition_features, limits.conditioning_features
+            limits = replace(
+                limits,
+                partition_features=[j for j in varied if own is None or j in own],
+                # A rule on a monotone feature would let the score jump the wrong way.
+                conditioning_features=[
+                    j for j in varied if (by is None or j in by) and not self._directions[j]
+                ],
+            )
+            moves = Moves(Splitter(coded, bins, codes), limits, workers)
+            trainer = Trainer(len(coded), len(features), workers)
+            offers = [
+                Move(j, Tree.of(p, coded), True) for j, p in (proposals or {}).items() if p.leaves
+            ]
+            return Search(bags, target, moves, trainer).run(
+                offers, partial(self._progress, "search")
+            )
 
     def fit(self, partitions: Mapping[int, Partition]) -> ModelTerms:
         """Fit curves in these regions, centred over the rows."""
@@ -80,7 +103,7 @@ class Booster:
         return ModelTerms(intercept, "logit" if self._target.logistic else "identity", features)
 
     def fit_regions(
-        self, regions: Mapping[int, tuple[np.ndarray, int]]
+        self, regions: Mapping[int, tuple[Bytes, int]]
     ) -> tuple[float, list[list[Curve]]]:
         """The intercept and, for each feature, its regions' curves and a constant fallback.
 
@@ -88,7 +111,7 @@ class Booster:
         """
         settings, target = self._settings, self._target
         rows, features = self._coded.shape
-        most = P.get("bins") or min(max(rows // 16, 256), 1024)
+        most = min(max(rows // 16, 256), 1024)
 
         def prepare(j: int) -> tuple[Bins, boosting.Column, Floats]:
             bins = self._bins(self._coded, j, most)
@@ -100,7 +123,7 @@ class Booster:
             weights = np.bincount(cells, target.weights, count * (bins.count + 1)).astype(float)
             return bins, column(bins, codes, self._directions[j], 1), weights.reshape(count, -1)
 
-        def start(seed: np.ndarray) -> boosting.Bags:
+        def start(seed: int) -> boosting.Bags:
             bags = target.bags(columns, np.random.default_rng(seed))
             for j, (region, count) in regions.items():
                 bags.set_regions(j, region % count, count)
@@ -109,11 +132,9 @@ class Booster:
         with Workers() as workers:
             bins, columns, weights = zip(*workers.map(prepare, range(features)), strict=True)
             count = math.ceil(settings.outer_bags / boosting.BAGS)
-            groups = workers.map(start, self._seed.generate_state(count))
-            stride = rounds_per_call(rows, features, 6)
-            for done in converge(
-                groups, workers, settings.learning_rate, settings.max_rounds, stride
-            ):
+            groups = workers.map(start, self._seed.generate_state(count).tolist())
+            trainer = Trainer(rows, features, workers)
+            for done in trainer.converge(groups, settings.learning_rate, settings.max_rounds):
                 self._progress("curves", done)
         intercept, curves = target.offset + target.start, []
         for j in range(features):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +12,9 @@ from calm_service.model.arrays import Floats
 from calm_service.model.rules import Condition, Interval, LevelSet, Partition, Rule
 
 Bytes: TypeAlias = NDArray[np.uint8]
+
+# A teacher picks each split from about twenty.
+_PROPOSED_CHOICES = math.log(20)
 
 
 def region_of_rows(partition: Partition, coded: Floats) -> Bytes:
@@ -53,9 +57,13 @@ class Tree:
             Region(dict(leaf.rule.conditions), (index,) * depth)
             for index, leaf in enumerate(partition.leaves)
         )
-        return cls(region_of_rows(partition, coded), regions, 3.0 * (count - 1))
+        return cls(region_of_rows(partition, coded), regions, _PROPOSED_CHOICES * (count - 1))
 
     @property
+    def rules(self) -> frozenset[Rule]:
+        return frozenset(Rule(region.conditions) for region in self.regions)
+
+    @cached_property
     def conditioning(self) -> set[int]:
         return {by for region in self.regions for by in region.conditions}
 

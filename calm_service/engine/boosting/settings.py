@@ -13,8 +13,6 @@ from calm_service.model.schema import Schema
 
 T = TypeVar("T")
 
-P: dict[str, Any] = {}
-
 
 @dataclass(frozen=True)
 class BoostSettings:
@@ -74,6 +72,17 @@ class SearchLimits:
     max_partition_depth: int | None = None
     partition_features: Sequence[int] | None = None
     conditioning_features: Sequence[int] | None = None
+
+    @property
+    def depth(self) -> int:
+        return 3 if self.max_partition_depth is None else self.max_partition_depth
+
+    def admit(self, conditioning: Sequence[int]) -> bool:
+        """Whether the split features may have so many conditioning features each."""
+        pairs, features = self.max_conditional_interactions, self.max_partitions
+        return (pairs is None or sum(conditioning) <= pairs) and (
+            features is None or len(conditioning) <= features
+        )
 
 
 def _check_count(name: str, value: object, least: int, most: float = math.inf) -> None:

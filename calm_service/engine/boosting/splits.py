@@ -8,15 +8,23 @@ import numpy as np
 from calm_service._kernels import boosting
 from calm_service.engine.boosting.bins import Bins, Codes, Indexes, LevelBins
 from calm_service.engine.boosting.regions import Tree
-from calm_service.engine.boosting.settings import P
 from calm_service.model.arrays import Floats
 from calm_service.model.rules import Condition, Interval, LevelSet
+
+# A region has at least so many rows, and half a percent of all.
+MIN_ROWS = 20
+# What a split must gain, in units of the noise, for each nat of choice that went into it.
+CHARGE = 2.5
+# The coarse bins of a number with the curve, and of one in the condition.
+OWN_GROUPS = 16
+SIDE_GROUPS = 32
 
 
 class Splitter:
     """Scores and grows trees on two-way histograms of coarse bins. `coded` is column-major."""
 
     def __init__(self, coded: Floats, bins: Sequence[Bins], codes: Sequence[Codes]) -> None:
+        self.root = Tree(np.zeros(len(coded), dtype=np.uint8))
         self._bins = bins
         self._sides, features = [], []
         for feature, fine in zip(bins, codes, strict=True):
@@ -24,8 +32,8 @@ class Splitter:
             roles = [(group.astype(np.uint8)[fine], int(group.max()) + 1) for group in (own, side)]
             features.append((roles[0], roles[1], not isinstance(feature, LevelBins)))
             self._sides.append(side)
-        min_rows = max(P.get("min_rows", 20), len(coded) // 200)
-        self._kernel = boosting.Splitter(coded.T, features, min_rows, P.get("charge", 1.5))
+        min_rows = max(MIN_ROWS, len(coded) // 200)
+        self._kernel = boosting.Splitter(coded.T, features, min_rows, CHARGE)
 
     def worths(
         self, residuals: boosting.Residuals, feature: int, tree: Tree, by: list[int], least: float
@@ -68,8 +76,8 @@ def _coarse(bins: Bins, counts: Indexes) -> tuple[Indexes, Indexes]:
     else:
         ordered = counts[: len(bins.positions)]
         own, side = (
-            _even_groups(ordered, P.get("own", 12)),
-            _even_groups(ordered, P.get("side", 32)),
+            _even_groups(ordered, OWN_GROUPS),
+            _even_groups(ordered, SIDE_GROUPS),
         )
         own = np.r_[own, own[-1] + 1 + np.minimum(np.arange(len(bins.specials)), 8)]
         side = np.r_[side, side[np.searchsorted(bins.cuts, bins.specials, side="right")]]
@@ -78,7 +86,7 @@ def _coarse(bins: Bins, counts: Indexes) -> tuple[Indexes, Indexes]:
 
 def _even_groups(counts: Indexes, most: int) -> Indexes:
     """Neighbouring bins in groups of about equal rows. A crowded bin uses up only one group."""
-    if len(counts) <= 2 * most and len(counts) <= 32:
+    if len(counts) <= SIDE_GROUPS:
         return np.arange(len(counts))
     mass = np.minimum(counts, counts.sum() / most) + 1e-9
     places = (np.cumsum(mass) - mass / 2) / mass.sum()

@@ -3,18 +3,21 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from calm_service._kernels import boosting
 from calm_service.engine.boosting.bins import Bins, Codes, Indexes
-from calm_service.engine.boosting.settings import P
 from calm_service.engine.boosting.workers import Workers
 from calm_service.model.arrays import Floats
 
-# A kernel call makes about so many visits to a row at most, so that Ctrl-C is soon seen.
-_VISITS_PER_CALL = 20_000_000
+_VISITS_PER_CALL = 30_000_000
+# The rounds between two looks at the held-out loss.
+_STRIDE = 6
+# The share of that loss that a window of rounds must save.
+_STALLED = 1e-3
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,14 @@ class Target:
     def subset(self, rows: Indexes | slice) -> "Target":
         return replace(self, y=self.y[rows], weights=self.weights[rows])
 
-    def mean_loss(self, losses: Floats) -> float:
-        """The kernels' losses of these rows, as one mean in the user's units."""
-        return float(losses.sum() / self.weights.sum(dtype=np.float64)) * self.scale * self.scale
+    def deviance(self, losses: Floats) -> float:
+        """The rows' losses summed so that, under either loss, a gain by chance is chi-squared."""
+        return float(losses.sum()) * (2 if self.logistic else 1)
+
+    def mean_loss(self, deviance: float) -> float:
+        """The mean log loss, or squared error in the user's units, of these rows."""
+        unit = 0.5 if self.logistic else self.scale * self.scale
+        return deviance * unit / float(self.weights.sum(dtype=np.float64))
 
     def bags(
         self, columns: Sequence[boosting.Column], random: np.random.Generator
@@ -70,26 +78,32 @@ def column(bins: Bins, codes: Codes, direction: int, extra_bins: int = 0) -> boo
     return boosting.Column(codes, bins.count + extra_bins, bins.positions.tolist(), direction)
 
 
-def rounds_per_call(rows: int, features: int, wanted: int) -> int:
-    return max(1, min(wanted, _VISITS_PER_CALL // (rows * features)))
+@dataclass(frozen=True)
+class Trainer:
+    """Boosts bags on a table of this shape, in kernel calls so short that Ctrl-C is soon seen."""
 
+    rows: int
+    features: int
+    workers: Workers
 
-def converge(
-    groups: Sequence[boosting.Bags], workers: Workers, rate: float, max_rounds: int, stride: int
-) -> Iterator[float]:
-    """Boost until the held-out loss stalls. Yields a guess at the fraction done as it goes."""
+    def boost(self, bags: boosting.Bags, rounds: int, rate: float) -> Floats:
+        """Give every feature so many steps. Returns each row's held-out loss."""
+        turns, most = rounds * self.features, max(_VISITS_PER_CALL // (self.rows + 10_000), 1)
+        for done in range(0, turns, most):
+            self.workers.check()
+            bags.boost(min(most, turns - done), rate)
+        return bags.held_out_losses()
 
-    def advance(bags: boosting.Bags) -> float:
-        bags.boost(min(stride, max_rounds - done), rate)
-        return float(bags.held_out_losses().sum())
-
-    tolerance = P.get("tol", 3e-4) * rate
-    window = math.ceil(P.get("patience", 2) / (rate * stride))
-    losses: list[float] = []
-    for done in range(0, max_rounds, stride):
-        losses.append(sum(workers.map(advance, groups)))
-        if len(losses) > window and losses[-1] >= losses[-1 - window] * (
-            1 - tolerance * window * stride
-        ):
-            return
-        yield 1 - math.exp(-done * rate / 10)
+    def converge(
+        self, groups: Sequence[boosting.Bags], rate: float, max_rounds: int
+    ) -> Iterator[float]:
+        """Boost until the held-out loss stalls. Yields guesses at the fraction done."""
+        # A lower rate needs more rounds to show the same progress.
+        window = math.ceil(2 / (rate * _STRIDE))
+        losses: list[float] = []
+        for done in range(0, max_rounds, _STRIDE):
+            advance = partial(self.boost, rounds=min(_STRIDE, max_rounds - done), rate=rate)
+            losses.append(sum(rows.sum() for rows in self.workers.map(advance, groups)))
+            if len(losses) > window and losses[-1] >= losses[-1 - window] * (1 - _STALLED):
+                return
+            yield 1 - math.exp(-done * rate / 10)

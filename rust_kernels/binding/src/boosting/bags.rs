@@ -1,4 +1,4 @@
-//! Boosting, a few rounds at a call, so that Python can report progress and be interrupted.
+//! Boosting, a few turns at a call, so that Python can report progress and be interrupted.
 
 use std::sync::Arc;
 
@@ -65,14 +65,18 @@ impl Bags {
         Ok(())
     }
 
-    fn boost(&mut self, py: Python<'_>, rounds: usize, rate: f32) -> PyResult<()> {
+    fn boost(&mut self, py: Python<'_>, turns: usize, rate: f32) -> PyResult<()> {
         let backend = backend()?;
-        py.detach(|| self.0.boost(rounds, rate, backend));
+        py.detach(|| self.0.boost(turns, rate, backend));
         Ok(())
     }
 
     fn held_out_losses<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f64>> {
         py.detach(|| self.0.held_out_losses()).into_pyarray(py)
+    }
+
+    fn noise_where_changed(&self, py: Python<'_>, before: &Self) -> f64 {
+        py.detach(|| self.0.noise_where_changed(&before.0))
     }
 
     fn curves<'py>(&self, py: Python<'py>, feature: usize) -> PyResult<Bound<'py, PyArray3<f32>>> {

@@ -14,14 +14,7 @@ fn round_cuts(values: PyReadonlyArray1<f64>, spans: Vec<(usize, usize)>) -> PyRe
     Ok(spans.into_iter().map(|(first, last)| round_cut(&values[first..=last])).collect())
 }
 
-#[pyfunction]
-fn knob(i: usize, v: Option<f32>) {
-    calm_core::boosting::KNOBS[i]
-        .store(v.map_or(0, |v| !v.to_bits()), std::sync::atomic::Ordering::Relaxed);
-}
-
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_function(wrap_pyfunction!(knob, module)?)?;
     module.add("BAGS", BAGS)?;
     module.add("MAX_SIDES", MAX_SIDES)?;
     module.add_class::<bags::Column>()?;

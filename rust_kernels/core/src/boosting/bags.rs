@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use super::knob;
 use super::learners::Axis;
 use super::term::{Pace, Term};
 use super::trees::Residuals;
@@ -35,6 +34,8 @@ impl Target {
 
 /// A Newton step on the log-odds overshoots where the probability is near 0 or 1.
 const LOGISTIC_REACH: f32 = 2.0;
+/// How many turns a term sits out once the held-out rows refuse its step.
+const REST: u8 = 2;
 
 impl Loss {
     /// A change of score, in the form that `moved` takes.
@@ -72,6 +73,13 @@ impl Loss {
         }
     }
 
+    /// The derivatives in the bag that holds the row out.
+    #[inline(always)]
+    fn held_out(self, state: Wide, target: Target) -> (f64, f64) {
+        let sums = self.derivatives(Wide::all(state.0[target.lane()]), target);
+        (f64::from(sums.g.0[0]), f64::from(sums.h.0[0]))
+    }
+
     fn value(self, state: f32, y: f32) -> f32 {
         match self {
             Self::Squared => (y - state) * (y - state),
@@ -86,8 +94,9 @@ pub struct Bags {
     targets: Arc<[Target]>,
     states: Vec<Wide>,
     terms: Vec<Term>,
-    /// For each term, how many rounds it sits out, after the held-out rows refused its step.
     rests: Vec<u8>,
+    /// The term whose turn comes next.
+    turn: usize,
 }
 
 impl Bags {
@@ -100,11 +109,7 @@ impl Bags {
     ) -> Self {
         let states = vec![loss.prepared(Wide::all(start)); targets.len()];
         let terms: Vec<_> = features.map(|(axis, bins)| Term::new(axis, bins)).collect();
-        Self { loss, targets, states, rests: vec![0; terms.len()], terms }
-    }
-
-    pub fn rows(&self) -> usize {
-        self.targets.len()
+        Self { loss, targets, states, rests: vec![0; terms.len()], terms, turn: 0 }
     }
 
     /// Give a feature `count` regions, and each row the one in `regions`.
@@ -121,30 +126,32 @@ impl Bags {
         self.rests.fill(0);
     }
 
-    /// Give every term a step in each of `rounds` rounds.
-    pub fn boost(&mut self, rounds: usize, rate: f32, backend: Backend) {
+    /// Let the terms step, round and round, for so many `turns`.
+    pub fn boost(&mut self, turns: usize, rate: f32, backend: Backend) {
         // Each loss gets a copy of the loops, with no branch in them.
         match self.loss {
             Loss::Squared => backend.vectorised(
                 #[inline(always)]
-                || self.boost_with(Loss::Squared, rounds, rate),
+                || self.boost_with(Loss::Squared, turns, rate),
             ),
             Loss::Logistic => backend.vectorised(
                 #[inline(always)]
-                || self.boost_with(Loss::Logistic, rounds, rate),
+                || self.boost_with(Loss::Logistic, turns, rate),
             ),
         }
     }
 
     #[inline(always)]
-    fn boost_with(&mut self, loss: Loss, rounds: usize, rate: f32) {
+    fn boost_with(&mut self, loss: Loss, turns: usize, rate: f32) {
         let reach = if loss == Loss::Logistic { LOGISTIC_REACH } else { f32::INFINITY };
         let pace = Pace { rate, noise: self.noise(loss), reach };
         let mut histogram = Vec::new();
         // A term's step reaches the rows in the pass that builds the next term's histogram.
         let mut last = 0;
         let mut update = vec![loss.prepared(Wide::ZERO); self.terms[last].curves.len()];
-        for next in (0..rounds).flat_map(|_| 0..self.rests.len()).collect::<Vec<_>>() {
+        for _ in 0..turns {
+            let next = self.turn;
+            self.turn = (next + 1) % self.terms.len();
             if self.rests[next] > 0 {
                 self.rests[next] -= 1;
                 continue;
@@ -153,7 +160,7 @@ impl Bags {
             let term = &self.terms[next];
             pass(loss, &self.targets, &mut self.states, pending, term, &mut histogram);
             if !self.terms[next].step(&mut histogram, pace, &mut update) {
-                self.rests[next] = knob(8, 2.0) as u8;
+                self.rests[next] = REST;
             }
             for change in &mut update {
                 *change = loss.prepared(*change);
@@ -169,9 +176,9 @@ impl Bags {
     fn noise(&self, loss: Loss) -> f32 {
         let (mut squares, mut weight) = (0.0, f64::MIN_POSITIVE);
         for (&state, &target) in self.states.iter().zip(&*self.targets) {
-            let sums = loss.derivatives(Wide::all(state.0[target.lane()]), target);
-            squares += f64::from(sums.g.0[0] * sums.g.0[0]);
-            weight += f64::from(sums.h.0[0]);
+            let (g, h) = loss.held_out(state, target);
+            squares += g * g;
+            weight += h;
         }
         (squares / weight) as f32
     }
@@ -182,6 +189,21 @@ impl Bags {
             f64::from(target.weight * self.loss.value(state.0[target.lane()], target.y))
         };
         self.states.iter().zip(&*self.targets).map(value).collect()
+    }
+
+    /// The held-out noise in the rows whose scores differ from those of `before`: a gradient's
+    /// variance per unit of Hessian, weighted by the square of the difference.
+    pub fn noise_where_changed(&self, before: &Self) -> f64 {
+        let (mut squares, mut weight) = (0.0, f64::MIN_POSITIVE);
+        for ((&now, &then), &target) in self.states.iter().zip(&before.states).zip(&*self.targets) {
+            let [(g, h), (old_g, old_h)] =
+                [now, then].map(|state| self.loss.held_out(state, target));
+            let h = h.midpoint(old_h) + 1e-12;
+            let change = ((g - old_g) / h).powi(2);
+            squares += change * g * g;
+            weight += change * h;
+        }
+        squares / weight
     }
 
     /// A feature's curves by region, bin and bag, and the number of bins.
@@ -198,7 +220,6 @@ impl Bags {
             let sums = self.loss.derivatives(state, target);
             residuals.g.push(sums.g.mean());
             residuals.h.push(sums.h.mean());
-            residuals.squares.push(sums.g.0[target.lane()].powi(2));
         }
         if let Some(term) = merged.map(|feature| &self.terms[feature]) {
             let mut weights = vec![1e-9; term.curves.len()];
@@ -232,7 +253,7 @@ fn pass(
 ) {
     let size = term.curves.len();
     // Neighbouring rows often share a cell. In copies of it, their additions need not queue.
-    let copies = if size <= 128 && size * 32 < states.len() { knob(9, 2.0) as usize } else { 1 };
+    let copies = if size <= 128 && size * 32 < states.len() { 2 } else { 1 };
     histogram.clear();
     histogram.resize(size * copies, Cell::default());
     let mut masks = [Wide::ZERO; BAGS];

@@ -1,6 +1,5 @@
 //! The shapes that one boosting step can have. Each is fitted to a histogram's training sums.
 
-use super::knob;
 use super::wide::{Cell, RIDGE, Sums, Wide};
 
 /// A feature's bins: first the ordered ones, then loose ones (levels, special values, missing).
@@ -18,8 +17,7 @@ pub struct Axis {
 impl Axis {
     pub fn new(values: Vec<f32>, bins: usize, direction: i8) -> Self {
         let last = values.len().max(2) as f32 - 1.0;
-        let mix = knob(0, 0.5);
-        let place = |(rank, value): (usize, &f32)| (1.0 - mix) * rank as f32 / last + mix * value;
+        let place = |(rank, value): (usize, &f32)| value.midpoint(rank as f32 / last);
         let places = values.iter().enumerate().map(place).collect();
         Self { bins, values, places, direction }
     }
@@ -37,23 +35,26 @@ pub enum Learner {
     Line,
     /// A broken line of so many pieces.
     Pieces(usize),
-    /// The best two cuts.
-    Tree,
+    /// A value for each side of the best cut.
+    Stump,
     /// A value for each bin, shrunk by an average bin's weight.
     Bins,
     /// A value for each bin that stands out from the noise.
     Spikes,
 }
 
-const MAX_PIECES: usize = 40;
+const MAX_PIECES: usize = 13;
+/// How much a piece resists tilting, as a share of an average piece's weight.
+const STIFFNESS: f32 = 0.3;
+/// The gain, in units of the noise, from which a bin stands out.
+const SPIKE: f32 = 6.0;
 
 impl Learner {
-    pub const ORDERED: [Self; 7] = [
+    pub const ORDERED: [Self; 6] = [
         Self::Line,
         Self::Pieces(4),
-        Self::Pieces(13),
         Self::Pieces(MAX_PIECES),
-        Self::Tree,
+        Self::Stump,
         Self::Bins,
         Self::Spikes,
     ];
@@ -61,23 +62,10 @@ impl Learner {
 
     /// Whether it offers anything on so many bins that the others do not.
     pub fn suits(self, bins: usize) -> bool {
-        let bit = match self {
-            Self::Flat => 0,
-            Self::Line => 1,
-            Self::Pieces(4) => 2,
-            Self::Pieces(13) => 4,
-            Self::Pieces(_) => 8,
-            Self::Tree => 16,
-            Self::Bins => 32,
-            Self::Spikes => 64,
-        };
-        if bins > 64 && knob(1, 0.0) as u32 & bit != 0 {
-            return false;
-        }
         match self {
             Self::Flat | Self::Bins | Self::Spikes => bins > 0,
             Self::Line => bins > 1,
-            Self::Tree => bins > 2,
+            Self::Stump => bins > 2,
             Self::Pieces(pieces) => bins > 2 * pieces,
         }
     }
@@ -89,7 +77,7 @@ impl Learner {
             Self::Flat => step.fill(Cell::total(cells).train.step()),
             Self::Line => broken_line(cells, &axis.values, 1, step),
             Self::Pieces(pieces) => broken_line(cells, &axis.places, pieces, step),
-            Self::Tree => tree(cells, step),
+            Self::Stump => stump(cells, step),
             Self::Bins => {
                 let ridge = Cell::total(cells).train.h / cells.len() as f32 + RIDGE;
                 for (value, cell) in step.iter_mut().zip(cells) {
@@ -97,7 +85,7 @@ impl Learner {
                 }
             }
             Self::Spikes => {
-                let bar = Wide::all(knob(2, 6.0) * noise);
+                let bar = Wide::all(SPIKE * noise);
                 for (value, cell) in step.iter_mut().zip(cells) {
                     *value = cell.train.gain().if_below(bar, Wide::ZERO, cell.train.step());
                 }
@@ -114,9 +102,9 @@ fn broken_line(cells: &[Cell], places: &[f32], pieces: usize, step: &mut [Wide])
     let mut heights = [Wide::ZERO; MAX_PIECES + 1];
     let mut ends = [0; MAX_PIECES];
     let scale = pieces as f32;
-    // A piece resists tilting, so one with few rows follows its neighbours.
-    let stiffness =
-        Cell::total(cells).train.h * (if pieces > 1 { knob(3, 0.05) } else { 0.0 } / scale) + RIDGE;
+    // A piece with few rows then follows its neighbours.
+    let share = if pieces > 1 { STIFFNESS / scale } else { 0.0 };
+    let stiffness = Cell::total(cells).train.h * share + RIDGE;
     let mut bin = 0;
     for piece in 0..pieces {
         let [mut g, mut gt, mut h, mut ht, mut htt] = [Wide::ZERO; 5];
@@ -156,50 +144,58 @@ fn broken_line(cells: &[Cell], places: &[f32], pieces: usize, step: &mut [Wide])
     }
 }
 
-/// A cut for each bag: the last bin before it, and the sums up to there.
-#[derive(Clone, Copy)]
-struct Cut {
-    bin: Wide,
-    before: Sums,
-}
-
 #[inline(always)]
-fn choose(a: Wide, b: Wide, if_below: Sums, otherwise: Sums) -> Sums {
-    Sums { g: a.if_below(b, if_below.g, otherwise.g), h: a.if_below(b, if_below.h, otherwise.h) }
-}
-
-/// The cut that gains most, given that `made` is there already.
-#[inline(always)]
-fn best_cut(cells: &[Cell], total: Sums, made: Cut) -> Cut {
-    let (low_gain, high_gain) = (made.before.gain(), total.minus(made.before).gain());
-    let (mut best, mut most) = (made, Wide::ZERO);
-    let mut before = Sums::default();
+fn stump(cells: &[Cell], step: &mut [Wide]) {
+    let total = Cell::total(cells).train;
+    let [mut most, mut last_low, mut low, mut high] = [Wide::ZERO; 4];
+    let mut left = Sums::default();
     for (bin, cell) in cells[..cells.len() - 1].iter().enumerate() {
-        before = before.plus(cell.train);
-        let bin = Wide::all(bin as f32);
-        let left = before.minus(choose(bin, made.bin, Sums::default(), made.before));
-        let right = choose(bin, made.bin, made.before, total).minus(before);
-        let gain = left.gain() + right.gain() - bin.if_below(made.bin, low_gain, high_gain);
-        best.bin = most.if_below(gain, bin, best.bin);
-        best.before = choose(most, gain, before, best.before);
+        left = left.plus(cell.train);
+        let right = total.minus(left);
+        let gain = left.gain() + right.gain();
+        last_low = most.if_below(gain, Wide::all(bin as f32), last_low);
+        low = most.if_below(gain, left.step(), low);
+        high = most.if_below(gain, right.step(), high);
         most = most.if_below(gain, gain, most);
     }
-    best
+    for (bin, value) in step.iter_mut().enumerate() {
+        *value = last_low.if_below(Wide::all(bin as f32), high, low);
+    }
 }
 
-#[inline(always)]
-fn tree(cells: &[Cell], step: &mut [Wide]) {
-    let total = Cell::total(cells).train;
-    let a = best_cut(cells, total, Cut { bin: Wide::all(-1.0), before: Sums::default() });
-    let b = if knob(4, 1.0) > 0.0 { best_cut(cells, total, a) } else { a };
-    let (first, second) =
-        (a.bin.if_below(b.bin, a.bin, b.bin), a.bin.if_below(b.bin, b.bin, a.bin));
-    let to_first = choose(a.bin, b.bin, a.before, b.before);
-    let to_second = choose(a.bin, b.bin, b.before, a.before);
-    let (low, middle) = (to_first.step(), to_second.minus(to_first).step());
-    let high = total.minus(to_second).step();
-    for (bin, value) in step.iter_mut().enumerate() {
-        let bin = Wide::all(bin as f32);
-        *value = second.if_below(bin, high, first.if_below(bin, middle, low));
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What `learner` proposes for 60 heavy bins whose residuals are `truth`.
+    fn fitted(learner: Learner, truth: impl Fn(f32) -> f32) -> Vec<(f32, f32)> {
+        let values: Vec<_> = (0..60_u8).map(|bin| f32::from(bin) / 59.0).collect();
+        let h = Wide::all(1e4);
+        let cell = |&v: &f32| Cell { train: Sums { g: h * truth(v), h }, ..Cell::default() };
+        let cells: Vec<_> = values.iter().map(cell).collect();
+        let mut step = vec![Wide::ZERO; 60];
+        learner.fit(&cells, &Axis::new(values.clone(), 60, 0), 1.0, &mut step);
+        step.iter().zip(values).map(|(got, v)| (got.mean(), truth(v))).collect()
+    }
+
+    #[test]
+    fn each_learner_recovers_its_own_shape() {
+        let cases = [
+            fitted(Learner::Flat, |_| 2.0),
+            fitted(Learner::Line, |v| 3.0 * v - 1.0),
+            fitted(Learner::Pieces(4), |_| -1.0),
+            fitted(Learner::Stump, |v| if v < 0.3 { -1.0 } else { 2.0 }),
+            fitted(Learner::Spikes, |v| if v == 1.0 { 5.0 } else { 0.0 }),
+        ];
+        for (got, wanted) in cases.concat() {
+            assert!((got - wanted).abs() < 2e-3, "{got} {wanted}");
+        }
+    }
+
+    #[test]
+    fn a_broken_line_follows_a_bend() {
+        for (got, wanted) in fitted(Learner::Pieces(MAX_PIECES), |v| (v - 0.5).powi(2)) {
+            assert!((got - wanted).abs() < 0.04, "{got} {wanted}");
+        }
     }
 }

@@ -1,12 +1,13 @@
 //! The best way to part a region's rows by one feature, so that another may have two curves.
 
 use super::cuts::round_cut;
-use super::knob;
 use super::trees::Residuals;
 
 /// The most bins that a conditioning feature may have: a set of them is one `u64`.
 pub const MAX_SIDES: usize = 64;
 const RIDGE: f64 = super::wide::RIDGE as f64;
+/// A rounder threshold may save this much less than the best, in units of the noise.
+const ABOUT_AS_GOOD: f64 = 2.0;
 
 /// A feature in few bins, for its two roles.
 pub struct Coarse {
@@ -36,6 +37,13 @@ struct Pair {
     h: f64,
 }
 
+impl Pair {
+    fn add(&mut self, g: f32, h: f32) {
+        self.g += f64::from(g);
+        self.h += f64::from(h);
+    }
+}
+
 /// A parting of the side bins.
 #[derive(Clone, Copy)]
 pub struct Parting {
@@ -60,23 +68,24 @@ pub struct Node<'a> {
 
 impl<'a> Node<'a> {
     pub fn new(rows: &'a [u32], feature: &Coarse, residuals: &Residuals, min_rows: usize) -> Self {
-        let mut totals = vec![(Pair::default(), 0.0); feature.own_bins];
-        let mut entries = Vec::with_capacity(rows.len());
-        for row in rows.iter().map(|&row| row as usize) {
-            let (bin, g, h) = (feature.own[row], residuals.g[row], residuals.h[row]);
-            let (total, squares) = &mut totals[usize::from(bin)];
-            total.g += f64::from(g);
-            total.h += f64::from(h);
-            *squares += f64::from(residuals.squares[row]);
-            entries.push((bin, g, h));
+        let entry = |&row: &u32| {
+            let row = row as usize;
+            (feature.own[row], residuals.g[row], residuals.h[row])
+        };
+        let mut entries: Vec<_> = rows.iter().map(entry).collect();
+        let mut totals = vec![Pair { g: 0.0, h: 1e-12 }; feature.own_bins];
+        for &(bin, g, h) in &entries {
+            totals[usize::from(bin)].add(g, h);
         }
-        let weights: Vec<_> = totals.iter().map(|(total, _)| total.h + 1e-12).collect();
-        let means: Vec<_> = totals.iter().zip(&weights).map(|(t, w)| (t.0.g / w) as f32).collect();
+        let means: Vec<_> = totals.iter().map(|total| (total.g / total.h) as f32).collect();
+        let mut squares = vec![0.0; feature.own_bins];
         for (bin, g, h) in &mut entries {
             *g -= *h * means[usize::from(*bin)];
+            squares[usize::from(*bin)] += f64::from(*g * *g);
         }
-        let noise = totals.iter().map(|total| total.1).sum::<f64>() / weights.iter().sum::<f64>();
-        let noises = totals.iter().map(|(t, squares)| (squares + noise) / (t.h + 1.0)).collect();
+        let weights: Vec<_> = totals.iter().map(|total| total.h).collect();
+        let noise = squares.iter().sum::<f64>() / weights.iter().sum::<f64>();
+        let noises = squares.iter().zip(&weights).map(|(s, h)| (s + noise) / (h + 1.0)).collect();
         Self { rows, entries, weights, noises, noise, min_rows }
     }
 
@@ -86,9 +95,7 @@ impl<'a> Node<'a> {
         let mut counts = [0; MAX_SIDES];
         for (&row, &(bin, g, h)) in self.rows.iter().zip(&self.entries) {
             let side = usize::from(by.side[row as usize]) % MAX_SIDES;
-            let pair = &mut histogram[side * width + usize::from(bin)];
-            pair.g += f64::from(g);
-            pair.h += f64::from(h);
+            histogram[side * width + usize::from(bin)].add(g, h);
             counts[side] += 1;
         }
         let sides: Vec<_> = histogram.chunks(width).collect();
@@ -131,7 +138,6 @@ impl<'a> Node<'a> {
     ) {
         let mut sums = vec![Pair::default(); self.weights.len()];
         let (mut left, mut rows) = (0, 0);
-        let charge = f64::from(knob(10, 1.0));
         for &side in order {
             left |= 1 << side;
             rows += counts[side];
@@ -141,7 +147,7 @@ impl<'a> Node<'a> {
                 sum.h += pair.h;
                 // The gradients are centred, so the right side's sum is the left's negative.
                 let (weight, right) = (self.weights[bin], (self.weights[bin] - sum.h).max(0.0));
-                let by_chance = charge * self.noises[bin] * sum.h * right;
+                let by_chance = self.noises[bin] * sum.h * right;
                 gain += (sum.g * sum.g * weight - by_chance) * (weight + 2.0 * RIDGE)
                     / (weight * (sum.h + RIDGE) * (right + RIDGE));
             }
@@ -162,9 +168,8 @@ impl<'a> Node<'a> {
         for (&row, &(bin, g, h)) in self.rows.iter().zip(&self.entries) {
             let side = usize::from(by.side[row as usize]);
             present |= u64::from(side != missing_bin) << side;
-            let left = f64::from(u8::from(is_left(side)));
-            lefts[usize::from(bin)].g += left * f64::from(g);
-            lefts[usize::from(bin)].h += left * f64::from(h);
+            let left = f32::from(is_left(side));
+            lefts[usize::from(bin)].add(left * g, left * h);
             left_rows += usize::from(is_left(side));
         }
         let steps = lefts.iter().zip(&self.weights);
@@ -197,9 +202,7 @@ impl<'a> Node<'a> {
         let peak = (0..cuts.len()).max_by(|&a, &b| cuts[a].1.total_cmp(&cuts[b].1));
         let threshold = match (peak, last_left) {
             (Some(peak), Some(_)) if first_right < MAX_SIDES => {
-                let good = |cut: &&(usize, f64)| {
-                    cut.1 >= cuts[peak].1 - f64::from(knob(11, 2.0)) * self.noise
-                };
+                let good = |cut: &&(usize, f64)| cut.1 >= cuts[peak].1 - ABOUT_AS_GOOD * self.noise;
                 let first = cuts.iter().find(good).unwrap_or(&cuts[peak]).0;
                 let last = cuts.iter().rfind(good).unwrap_or(&cuts[peak]).0;
                 round_cut(&near[first..=last + 1].iter().map(|row| row.0).collect::<Vec<_>>())

@@ -3,10 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::knob;
 use super::learners::{Axis, Learner};
 use super::monotone::constrain;
 use super::wide::{Cell, Wide};
+
+/// What a step must save the held-out rows, in units of the noise. Those rows judge many steps,
+/// and without a margin the curves would slowly fit their noise too.
+const MARGIN: f32 = 0.4;
 
 #[derive(Clone)]
 pub struct Term {
@@ -69,7 +72,7 @@ impl Term {
         }
         let mut stepper = Stepper::new(&self.axis, pace);
         // What the regions have in common is learned from all their rows.
-        if self.regions() > 1 && self.axis.direction == 0 && knob(5, 1.0) > 0.0 {
+        if self.regions() > 1 && self.axis.direction == 0 {
             let mut pooled = vec![Cell::default(); bins];
             for region in cells.chunks(bins) {
                 for (sum, cell) in pooled.iter_mut().zip(region) {
@@ -127,43 +130,41 @@ impl<'a> Stepper<'a> {
         ];
         for (span, learners, direction) in stages {
             let (cells, update) = (&mut cells[span.clone()], &mut update[span]);
-            let (mut most, mut fraction) = (knob(6, 0.1) * self.pace.noise, 0.0);
+            let (mut most, mut fraction) = (MARGIN * self.pace.noise, 0.0);
             for learner in learners {
                 if !learner.suits(cells.len()) {
                     continue;
                 }
                 let trial = &mut self.trial[..cells.len()];
                 learner.fit(cells, self.axis, self.pace.noise, trial);
+                for value in trial.iter_mut() {
+                    *value = value.within(self.pace.reach);
+                }
                 if direction != 0 {
-                    for value in trial.iter_mut() {
-                        *value = value.within(self.pace.reach);
-                    }
                     constrain(trial, curve, cells, direction);
                 }
-                let reach = if direction == 0 { self.pace.reach } else { f32::INFINITY };
-                let (gain, length) = line_search(cells, trial, reach);
+                let (gain, length) = line_search(cells, trial);
                 if gain > most {
                     (most, fraction) = (gain, length);
                     std::mem::swap(&mut self.trial, &mut self.best);
                 }
             }
             if fraction > 0.0 {
-                take(cells, update, &self.best, self.pace.rate * fraction.max(knob(7, 0.0)));
+                take(cells, update, &self.best, self.pace.rate * fraction);
                 self.moved = true;
             }
         }
     }
 }
 
-/// Clip `step` to `reach`, and find the fraction of it that is best for the held-out rows of all
-/// bags together. Returns twice the loss that it saves, and the fraction.
+/// The fraction of `step` that is best for the held-out rows of all bags together, after twice
+/// the loss that it saves them.
 #[inline(always)]
-fn line_search(cells: &[Cell], step: &mut [Wide], reach: f32) -> (f32, f32) {
+fn line_search(cells: &[Cell], step: &[Wide]) -> (f32, f32) {
     let (mut slope, mut curvature) = (Wide::ZERO, Wide::ZERO);
-    for (cell, step) in cells.iter().zip(step) {
-        *step = step.within(reach);
-        slope += cell.held.g * *step;
-        curvature += cell.held.h * *step * *step;
+    for (cell, &step) in cells.iter().zip(step) {
+        slope += cell.held.g * step;
+        curvature += cell.held.h * step * step;
     }
     let (slope, curvature) = (slope.sum(), curvature.sum());
     let fraction = (slope / (curvature + f32::MIN_POSITIVE)).clamp(0.0, 1.0);

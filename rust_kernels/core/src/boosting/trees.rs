@@ -2,12 +2,11 @@
 
 use super::splits::{Coarse, Node, Parting, Test};
 
-/// For each row: the loss's negative gradient, its Hessian, and the held-out gradient's square.
+/// For each row: the loss's negative gradient and its Hessian.
 #[derive(Default)]
 pub struct Residuals {
     pub g: Vec<f32>,
     pub h: Vec<f32>,
-    pub squares: Vec<f32>,
 }
 
 /// The rows of `region` that fail `test` become the next region.
