@@ -5,11 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from calm_service.calibration.metrics import sigmoid
+
 RARE, BALANCED = -3.6, 0.0
-
-
-def sigmoid(z):
-    return np.exp(-np.logaddexp(0, -z))
 
 
 class Rows(NamedTuple):

@@ -1,4 +1,4 @@
-"""How well probabilities describe labels. Each takes them for one or more rows; less is better."""
+"""How well probabilities describe labels, over one or more rows. Less is better."""
 
 import numpy as np
 
@@ -7,6 +7,11 @@ from calm_service.model.arrays import Floats
 # Nearer to 0 or 1, float64 cannot hold both a probability and its complement.
 _LEAST_PROBABILITY = 1e-15
 _BINS = 10
+
+
+def sigmoid(logits: Floats) -> Floats:
+    probabilities: Floats = np.exp(-np.logaddexp(0, -logits))
+    return probabilities
 
 
 def row_log_losses(probabilities: Floats, labels: Floats) -> Floats:

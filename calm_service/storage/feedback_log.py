@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calm_service.calibration.events import Events
-from calm_service.calibration.metrics import row_log_losses
+from calm_service.calibration.metrics import row_log_losses, sigmoid
 from calm_service.calibration.streaming import StreamingCalibrator, with_room
 from calm_service.generated import calibrator_pb2 as pb
 from calm_service.model.arrays import Floats
@@ -60,7 +60,7 @@ class Learned:
         weights = records["weight"] * records["sign"]
         self.calibrator._learn(Events(codes, logits, labels, weights), categories, ticks)
         self.tallies = with_room(self.tallies, categories)
-        before = row_log_losses(np.exp(-np.logaddexp(0, -logits)), labels)
+        before = row_log_losses(sigmoid(logits), labels)
         after = row_log_losses(records["probability"], labels)
         amounts = (records["sign"], weights, weights * labels, weights * before, weights * after)
         for column, amount in enumerate(amounts):

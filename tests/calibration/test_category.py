@@ -1,4 +1,3 @@
-import csv
 import os
 import subprocess
 import sys
@@ -6,51 +5,28 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks.calibration_settings import BALANCED, RARE, Rows, World, platt, sigmoid
-from calm_service import AnchorCalibrator, CategoryCalibrator, ModelError, _kernels
+from benchmarks.calibration_quality import generated, mmlu
+from benchmarks.calibration_settings import BALANCED, RARE, World, platt, sigmoid
+from calm_service import CategoryCalibrator, ModelError, _kernels
 from calm_service.calibration.metrics import log_loss
-
-SEEDS = range(20)
-
-
-def mean_losses(splits):
-    """Held-out log loss: of the truth, uncalibrated, by Platt, by the anchor, and ours."""
-    losses = []
-    for train, test in splits:
-        slope, bias = platt(train.logits, train.labels)
-        calibrators = AnchorCalibrator("fisher"), CategoryCalibrator()
-        fits = [c.fit_transform(*train[:3], test.logits, test.category) for c in calibrators]
-        plain = [test.truth, sigmoid(test.logits), sigmoid(slope * test.logits + bias)]
-        losses.append([log_loss(p, test.truth) for p in plain + fits])
-    return np.mean(losses, axis=0)
 
 
 @pytest.mark.parametrize("labels", [20, 200])
 @pytest.mark.parametrize(("centre", "shifted"), [(RARE, False), (RARE, True), (BALANCED, True)])
 def test_it_does_no_harm_and_closes_the_gap_to_the_truth(centre, shifted, labels):
-    worlds = (World(seed, centre, shifted) for seed in SEEDS)
-    truth, raw, pooled, anchor, ours = mean_losses((w.draw(labels), w.draw(1000)) for w in worlds)
-    assert ours <= 1.005 * min(raw, pooled)
-    assert ours < anchor
+    losses = generated(centre, shifted, labels)
+    assert losses.against_plain <= 1.005
+    assert losses.ours < losses.anchor
     if shifted and labels == 200:
-        assert raw - ours >= 0.8 * (raw - truth)
+        assert losses.gap_closed >= 0.8
 
 
+@pytest.mark.usefixtures("shared")
 @pytest.mark.parametrize("labels", [5, 20, 50])
-def test_it_does_no_harm_to_a_language_model(shared, labels):
-    with (shared / "data" / "mmlu_logits.csv").open() as file:
-        subjects, logits, correct = map(np.array, zip(*list(csv.reader(file))[1:], strict=True))
-    columns = logits.astype(float), correct.astype(float), subjects, correct.astype(float)
-
-    def split(seed):
-        rng, chosen = np.random.default_rng(seed), np.zeros(len(logits), bool)
-        for subject in np.unique(subjects):
-            chosen[rng.choice(np.flatnonzero(subjects == subject), labels, replace=False)] = True
-        return [Rows(*(column[rows] for column in columns)) for rows in (chosen, ~chosen)]
-
-    _, raw, pooled, anchor, ours = mean_losses(map(split, SEEDS))
-    assert ours <= 1.005 * min(raw, pooled)
-    assert ours < anchor
+def test_it_does_no_harm_to_a_language_model(labels):
+    losses = mmlu(labels)
+    assert losses.against_plain <= 1.005
+    assert losses.ours < losses.anchor
 
 
 @pytest.mark.parametrize("scale", [0.2, 1, 6])

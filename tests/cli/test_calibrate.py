@@ -1,0 +1,109 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import calm_service as calm
+from benchmarks.calibration_settings import RARE, World, sigmoid
+from calm_service.cli.commands.calibrate import app
+from tests.models import churn_model, churn_table, rides_model
+
+
+def calibrate(line):
+    return CliRunner().invoke(app, line.split(), catch_exceptions=False)
+
+
+def overall_losses(result):
+    return map(float, re.search(r"\(all\) +[\d,]+ +(\S+) → (\S+)", result.stdout).groups())
+
+
+@pytest.fixture(autouse=True)
+def churn(tmp_path, monkeypatch):
+    """The rows of churn.csv, in which the model is wrong about the country NA."""
+    monkeypatch.chdir(tmp_path)
+    churn_model().save("churn.calm")
+    table = churn_table(3000)
+    truth = sigmoid(churn_model().decision_function(table) + 2 * (table.country == "NA"))
+    table["left"] = np.where(np.random.default_rng(1).random(3000) < truth, "yes", "no")
+    table["region"] = table.country
+    table.to_csv("churn.csv", index=False)
+    return table
+
+
+@pytest.mark.parametrize("by", ["country", "region"])
+def test_it_reports_the_gain_and_saves_the_fit_to_every_row(churn, by):
+    result = calibrate(f"churn.calm churn.csv --label left --by {by} -o out.calm")
+    before, after = overall_losses(result)
+    assert after < 0.9 * before
+    assert result.stdout.splitlines()[3].split()[0] == "NA"
+    assert result.stderr == ""
+    saved, logits = calm.load("out.calm"), churn_model().decision_function(churn)
+    fit = calm.CategoryCalibrator().fit(logits, churn.left == "yes", churn[by])
+    np.testing.assert_allclose(saved.predict_proba(churn)[:, 1], fit.transform(logits, churn[by]))
+    assert saved.digest == churn_model().digest
+
+
+def test_spellings_of_one_level_are_one_category(churn):
+    churn.loc[::2, "country"] = churn.country[::2].str.lower()
+    churn.to_csv("typed.csv", index=False)
+    calibrate("churn.calm typed.csv --label LEFT --by Country -o out.calm")
+    assert sorted(calm.load("out.calm").calibrator.categories_) == ["DE", "NA", "US"]
+
+
+def test_a_file_of_logits_gives_a_calibrator_alone():
+    z, y, category, _ = World(0, categories=30).draw(100)
+    pd.DataFrame({"z": z, "right": y == 1, "subject": category}).to_csv("logits.csv", index=False)
+    flags = "--logit z --label right --by subject --method streaming --half-life 500 --source llm"
+    assert "The worst 10 of 30 categories" in calibrate(f"logits.csv {flags} -o out.calm").stdout
+    saved = calm.load("out.calm")
+    assert (saved.logit_source, saved.input_names) == ("llm", ("logit", "category"))
+    expected = calm.StreamingCalibrator(500).fit_transform(z, y, category, z, category)
+    np.testing.assert_allclose(
+        saved.predict_proba({"logit": z, "category": category})[:, 1], expected
+    )
+
+
+def test_it_warns_when_calibration_makes_things_worse():
+    z, y, category, _ = World(0, RARE, shifted=False, categories=2).draw(5000)
+    pd.DataFrame({"logit": z, "y": y, "c": category}).to_csv("logits.csv", index=False)
+    result = calibrate("logits.csv --label y --by c --method anchor --gate fisher")
+    assert "warning: calibration makes the held-out log loss worse" in result.stderr
+    assert "warning: calibration is clearly worse for" in result.stderr
+    assert "nothing was saved" in result.stderr
+
+
+def test_the_table_is_of_held_out_rows():
+    noise = np.random.default_rng(0).integers(2, size=600)
+    pd.DataFrame({"logit": 0, "y": noise, "c": np.arange(600) // 2}).to_csv("l.csv", index=False)
+    before, after = overall_losses(calibrate("l.csv --label y --by c --method anchor"))
+    assert after > before
+
+
+def test_a_model_alone_gets_a_calibrator_that_has_yet_to_learn(churn):
+    calibrate("churn.calm --method streaming --by region -o out.calm")
+    saved = calm.load("out.calm")
+    assert (type(saved.calibrator), saved.calibrate_by) == (calm.StreamingCalibrator, "region")
+    np.testing.assert_array_equal(saved.predict_proba(churn), churn_model().predict_proba(churn))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("churn.calm churn.csv", "--label"),
+        ("churn.calm --label left", "give a file of labelled rows"),
+        ("churn.calm churn.csv --label gone", 'churn.csv.*no column "gone"'),
+        ("churn.calm churn.csv --label region", 'churn.csv, row 1: "region" must be "no" or "yes"'),
+        ("churn.calm churn.csv --label left --by left", "both the label and an input"),
+        ("churn.calm churn.csv --label left --half-life 9", "needs --method streaming"),
+        ("churn.calm churn.csv --label left --logit minutes", "with no model"),
+        ("churn.csv --label calls --logit minutes", "churn.csv, row .*from 0 to 1"),
+        ("rides.calm churn.csv --label left", "not a logit"),
+    ],
+)
+def test_a_mistake_is_named_and_nothing_is_saved(tmp_path, line, message):
+    rides_model().save("rides.calm")
+    with pytest.raises(calm.CalmError, match=message):
+        calibrate(f"{line} -o out.calm")
+    assert not (tmp_path / "out.calm").exists()
