@@ -32,6 +32,7 @@ def measure_movement(old: Model, new: Model, X: Any) -> Movement:
             features[name] = float(np.mean(np.abs(news.get(name, 0) - olds.get(name, 0))))
     if before.probability is not None and after.probability is not None:
         moves["probability"] = Move.between(before.probability, after.probability)
+    if old.classes is not None and set(old.classes) == set(new.classes or ()):
         pairs = Counter(zip(before.prediction.tolist(), after.prediction.tolist(), strict=True))
         flips = {f"{was} to {now}": count for (was, now), count in pairs.items() if was != now}
     return Movement(len(after), moves, flips, features)

@@ -46,20 +46,22 @@ def card_of(model: Viewable) -> ModelCard:
     )
 
 
-def explain(model: Viewable, x: Any) -> Explanation:
-    """`x` is one row: a table of one, a dict or Series of values, or a sequence of them."""
-    card, row = card_of(model), named_columns(model, _as_table(x))
+def explain(model: Viewable, X: TableLike) -> Explanation:
+    card, row = card_of(model), named_columns(model, X)
     scores = model.score_batch(row, contributions=True)
     if len(scores) != 1:
         raise InputError(f"one row is needed, but there are {len(scores)}")
     assert scores.contributions is not None
     coded, terms = encode(row, card.schema), []
+    present = set(np.flatnonzero(~np.isnan(coded[0])).tolist())
     for feature, value, amount in zip(
         card.features, coded[0], scores.contributions[0], strict=True
     ):
         region = int(feature.terms.regions(coded)[0])
         typed = _value_words(feature.feature, value, row[feature.name][0])
-        terms.append(Term(feature.name, typed, value, region, feature.region_words(region), amount))
+        terms.append(
+            Term(feature.name, typed, value, region, feature.rule_words(region, present), amount)
+        )
     probability = None if scores.probability is None else float(scores.probability[0])
     before = category = None
     if card.calibrator is not None:
@@ -121,7 +123,8 @@ def _groups(card: ModelCard, X: TableLike, by: str | None) -> tuple[NDArray[np.i
     return level_places(feature, encode(X, [feature])[:, 0]), [*names, f"any other {feature.name}"]
 
 
-def _as_table(x: Any) -> TableLike:
+def row_as_table(x: Any) -> TableLike:
+    """A dict, Series or sequence of one row's values as a table. A table stays as it is."""
     if isinstance(x, Mapping) or (hasattr(x, "items") and column_names(x) is None):
         return {name: [value] if np.ndim(value) == 0 else value for name, value in x.items()}
     if column_names(x) is None and np.ndim(x) == 1:

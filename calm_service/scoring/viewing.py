@@ -11,8 +11,9 @@ from calm_service.storage.file import PathLike
 from calm_service.tables.columns import TableLike
 
 if TYPE_CHECKING:
-    from calm_service.scoring.examining import Viewable
+    from calm_service.scoring.examining import Evaluation, Viewable
     from calm_service.views.card import ModelCard
+    from calm_service.views.explanation import Explanation
 
 
 class ModelViews:
@@ -28,6 +29,10 @@ class ModelViews:
         """The model to show. An estimator gives the one that it fitted."""
         return cast("Viewable", self)
 
+    def _table(self, X: TableLike) -> TableLike:
+        """`X` as that model takes it."""
+        return X
+
     def _rivals(self, X: TableLike) -> dict[str, Floats]:
         """Other models' values or probabilities for `X`, to measure beside this one's."""
         return {}
@@ -37,11 +42,20 @@ class ModelViews:
 
         return card_of(self._viewed())
 
+    def _explained(self, x: Any) -> "Explanation":
+        from calm_service.scoring.examining import explain, row_as_table
+
+        return explain(self._viewed(), self._table(row_as_table(x)))
+
+    def _evaluated(self, X: TableLike, y: Any) -> "Evaluation":
+        from calm_service.scoring.examining import Evaluation
+
+        return Evaluation(self._viewed(), self._table(X), y)
+
     def print_summary(
         self, X: TableLike = None, y: Any = None, *, max_features: int | None = 20
     ) -> None:
         """Print the features by importance, with their regions, and the accuracy on `X` and `y`."""
-        from calm_service.scoring.examining import Evaluation
         from calm_service.views.document import as_text
         from calm_service.views.summary import summary_sections
 
@@ -49,16 +63,15 @@ class ModelViews:
             raise InputError("accuracy needs both X and y, but only one was given")
         sections = summary_sections(self._card(), max_features)
         if X is not None:
-            sections.append(Evaluation(self._viewed(), X, y).accuracy(self._rivals(X)))
+            sections.append(self._evaluated(X, y).accuracy(self._rivals(self._table(X))))
         print(as_text(sections))
 
     def print_prediction(self, x: Any, *, max_features: int | None = 10) -> None:
         """Print one row's score term by term, the largest first and the smallest as one."""
-        from calm_service.scoring.examining import explain
         from calm_service.views.document import as_text
         from calm_service.views.explanation import explanation_section
 
-        print(as_text([explanation_section(explain(self._viewed(), x), max_features)]))
+        print(as_text([explanation_section(self._explained(x), max_features)]))
 
     def plot_curves(
         self,
@@ -76,7 +89,6 @@ class ModelViews:
         `at` marks a row on its curves. `share_y` gives all contributions one scale. `ax` holds
         axes for each panel.
         """
-        from calm_service.scoring.examining import explain
         from calm_service.views.plots.curves import plot_curves
 
         card, single = self._card(), isinstance(features, str | int | np.integer)
@@ -84,7 +96,7 @@ class ModelViews:
         return plot_curves(
             card,
             card.ranked[:max_features] if keys is None else [card.feature(key) for key in keys],
-            at=None if at is None else explain(self._viewed(), at),
+            at=None if at is None else self._explained(at),
             single=single,
             ncols=ncols,
             share_y=share_y,
@@ -104,10 +116,9 @@ class ModelViews:
         self, x: Any, *, max_features: int | None = 10, ax: Any = None, show_plot: bool = True
     ) -> Any:
         """Draw one row's terms as a waterfall, from the intercept to the score."""
-        from calm_service.scoring.examining import explain
         from calm_service.views.plots.bars import plot_prediction
 
-        return plot_prediction(explain(self._viewed(), x), max_features, ax, show_plot)
+        return plot_prediction(self._explained(x), max_features, ax, show_plot)
 
     def plot_reliability(
         self,
@@ -124,10 +135,9 @@ class ModelViews:
         One panel is of all rows, and the others of the largest categories: the calibrator's, or
         the levels of the feature `by`.
         """
-        from calm_service.scoring.examining import Evaluation
         from calm_service.views.plots.reliability import plot_reliability
 
-        diagrams = Evaluation(self._viewed(), X, y).reliability(by, max_categories)
+        diagrams = self._evaluated(X, y).reliability(by, max_categories)
         return plot_reliability(diagrams, ax, show_plot)
 
     def save_report(
@@ -136,7 +146,7 @@ class ModelViews:
         """Write one HTML file that works offline. `X` adds drift, and `y` accuracy."""
         from calm_service.scoring.reporting import write_report
 
-        write_report(self._viewed(), path, X, y, title)
+        write_report(self._viewed(), path, None if X is None else self._table(X), y, title)
 
     def curves(self) -> dict[str, list[dict[str, Any]]]:
         """The points that `plot_curves` draws: for each feature, a dict for each region.
@@ -153,7 +163,7 @@ class ModelViews:
         from calm_service.views.card import ModelCard
 
         model = self._viewed()
-        return ModelCard(model.terms(), model.schema).feature(feature).region(region).rule
+        return ModelCard(model.terms(), model.schema).feature(feature).rule_words(region)
 
     def importances(self) -> Floats:
         """Each feature's mean absolute contribution or, without a summary, its curves' range."""

@@ -20,9 +20,10 @@ class Axis:
 
     @classmethod
     def around(cls, values: ArrayLike, margin: float = 0.0) -> "Axis":
-        """An even axis that holds `values`, and is never empty."""
-        lo, hi = float(np.min(values)), float(np.max(values))
-        extra = (hi - lo) * margin if lo < hi else max(abs(lo), 1.0) / 2
+        """An even axis that holds `values`, and is never too narrow or too wide for float64."""
+        lo, hi = np.clip([np.min(values), np.max(values)], -1e300, 1e300).tolist()
+        is_point = math.isclose(lo, hi, rel_tol=1e-13, abs_tol=1e-300)
+        extra = max(abs(lo), 1.0) / 2 if is_point else (hi - lo) * margin
         return cls(lo - extra, hi + extra)
 
     def spreading(self, knots: Floats) -> "Axis":

@@ -1,6 +1,7 @@
 """A model as its views see it: terms, with names, regions in words and an order of importance."""
 
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ from calm_service.calibration.table import CalibrationTable
 from calm_service.errors import InputError, quoted
 from calm_service.model.arrays import Floats
 from calm_service.model.curve import Curve
-from calm_service.model.rules import Condition
+from calm_service.model.rules import Condition, LevelSet, Rule
 from calm_service.model.schema import Feature, Schema
 from calm_service.model.summary import FeatureSummary, Summary
 from calm_service.model.terms import FeatureTerms, ModelTerms
@@ -23,21 +24,17 @@ FALLBACK = -1
 
 @dataclass(frozen=True)
 class Region:
-    """`index` is as in `Reasons.region`. `words` is empty for an unsplit feature's one curve.
+    """`index` is as in `Reasons.region`. `rule` is empty for an unsplit feature's one curve.
 
     `missing` is what a missing value adds. `own` is the rule's condition on the feature itself.
     """
 
     index: int
-    words: str
+    rule: str
     share: float | None
     curve: Curve
     missing: float
     own: Condition | None
-
-    @property
-    def rule(self) -> str:
-        return self.words.removeprefix("when ")
 
     def heights(self, values: Floats) -> Floats:
         """What each coded value adds, or NaN where the region's own condition excludes it."""
@@ -47,10 +44,13 @@ class Region:
 
 @dataclass(frozen=True)
 class FeatureCard:
+    """`complete` holds the features that no training row lacked."""
+
     feature: Feature
     terms: FeatureTerms
     summary: FeatureSummary | None
     schema: Schema
+    complete: frozenset[int]
 
     @property
     def name(self) -> str:
@@ -77,21 +77,30 @@ class FeatureCard:
             regions.append(self.region(FALLBACK, rest))
         return regions
 
-    def region_words(self, index: int) -> str:
+    def rule_words(self, index: int, present: Container[int] = ()) -> str:
+        """A region's rule, less what it says of missing values in the features `present`."""
+        if not FALLBACK <= index < len(self.terms.curves):
+            raise InputError(f"{quoted(self.name)} has no region {index}")
         if not self.terms.leaves:
             return ""
         if index == FALLBACK:
-            return "when no other rule holds"
-        return f"when {describe_rule(self.terms.leaves[index].rule, self.schema)}"
+            return "no other rule holds"
+        conditions = dict(self.terms.leaves[index].rule.conditions)
+        for j, condition in conditions.items():
+            if j in present and condition != LevelSet([], missing=True):
+                conditions[j] = replace(condition, missing=False)
+        return describe_rule(Rule(conditions), self.schema)
 
     def region(self, index: int, share: float | None = None) -> Region:
-        if not FALLBACK <= index < len(self.terms.curves):
-            raise InputError(f"{quoted(self.name)} has no region {index}")
         terms, curve, own = self.terms, self.terms.fallback, None
         if terms.leaves and index != FALLBACK:
             curve, own = terms.curves[index], terms.leaves[index].rule.conditions.get(terms.feature)
         missing = terms.average if curve.missing is None else curve.missing
-        return Region(index, self.region_words(index), share, curve, missing, own)
+        return Region(index, self.rule_words(index, self.complete), share, curve, missing, own)
+
+
+def with_rule(words: str, rule: str) -> str:
+    return f"{words}, when {rule}" if rule else words
 
 
 def level_places(feature: Feature, coded: Floats) -> NDArray[np.intp]:
@@ -147,7 +156,8 @@ class ModelCard:
     def features(self) -> list[FeatureCard]:
         summaries = self.summary.features if self.summary else [None] * len(self.schema)
         parts = zip(self.schema, self.terms.features, summaries, strict=True)
-        return [FeatureCard(*part, self.schema) for part in parts]
+        complete = frozenset(j for j, s in enumerate(summaries) if s and not s.missing_share)
+        return [FeatureCard(*part, self.schema, complete) for part in parts]
 
     @cached_property
     def ranked(self) -> list[FeatureCard]:

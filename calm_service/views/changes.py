@@ -11,7 +11,14 @@ from calm_service.model.arrays import Floats
 from calm_service.model.rules import Condition, LevelSet, Rule
 from calm_service.model.schema import Feature, Level
 from calm_service.model.wording import describe_level
-from calm_service.views.card import FALLBACK, CalibratorCard, FeatureCard, ModelCard, Region
+from calm_service.views.card import (
+    FALLBACK,
+    CalibratorCard,
+    FeatureCard,
+    ModelCard,
+    Region,
+    with_rule,
+)
 from calm_service.views.numbers import counted, number
 
 _LEVELS_NAMED = 8
@@ -98,7 +105,7 @@ def _model_changes(old: ModelCard, new: ModelCard) -> Iterator[str]:
     for name, (before, after) in facts.items():
         if before != after:
             was, now = ("none" if fact is None else fact for fact in (before, after))
-            yield f"{name} was {was}, is {now}"
+            yield f"{name}: was {was}, now {now}"
     if move := new.terms.intercept - old.terms.intercept:
         yield f"intercept moves by {number(move, '+')}, to {number(new.terms.intercept)}"
     if old.calibrator and new.calibrator:
@@ -115,12 +122,12 @@ def _calibrator_changes(old: CalibratorCard, new: CalibratorCard) -> Iterator[st
     if moved:
         yield f"calibration differs for {_listed(moved)}"
     if old.table.clip != new.table.clip:
-        yield f"probabilities were clipped to {old.table.clip}, are clipped to {new.table.clip}"
+        yield f"clipping: was {old.table.clip}, now {new.table.clip}"
 
 
 def _input_changes(old: Feature, new: Feature) -> Iterator[str]:
     if old.kind != new.kind:
-        yield f"{new.name} was {_KINDS[old.kind]}, is {_KINDS[new.kind]}"
+        yield f"{new.name}: was {_KINDS[old.kind]}, now {_KINDS[new.kind]}"
         return
     for verb, ours, theirs in (("loses", old, new), ("gains", new, old)):
         kept = set(theirs.levels or ())
@@ -133,7 +140,7 @@ def _region_changes(old: FeatureCard, new: FeatureCard, coding: _JointCoding) ->
         kept = coding.leaves(theirs)
         for rule, index in coding.leaves(ours).items():
             if rule not in kept:
-                yield f"{sign} {ours.name}, {ours.region_words(index)}"
+                yield with_rule(f"{sign} {ours.name}", ours.rule_words(index))
 
 
 def _curve_changes(old: FeatureCard, new: FeatureCard, coding: _JointCoding) -> list[CurveChange]:
@@ -181,8 +188,9 @@ def _moves(old: FeatureCard, new: FeatureCard, before: Region, after: Region) ->
         start + int(np.argmax(np.abs(moves[start:end])))
         for start, end in ((0, known or 1), (known, None))
     ]
-    where = f", {after.words}" if after.words else ""
-    return [CurveChange(new.name, float(moves[at]), names[at] + where) for at in places]
+    return [
+        CurveChange(new.name, float(moves[at]), with_rule(names[at], after.rule)) for at in places
+    ]
 
 
 def _coded(feature: Feature, levels: list[Level]) -> Floats:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from calm_service.views.card import ModelCard
+from calm_service.views.card import ModelCard, with_rule
 from calm_service.views.document import Bar, Row, Section
 from calm_service.views.numbers import column_format, counted, number
 
@@ -18,7 +18,7 @@ class Term:
     value: str
     coded: float
     region: int
-    region_words: str
+    rule: str
     amount: float
 
 
@@ -35,11 +35,11 @@ class Explanation:
     category: str | None
 
     def largest(self, limit: int | None) -> list[tuple[str, str, float]]:
-        """(label, region, amount) of the largest terms, and then of all the rest as one."""
+        """(label, rule, amount) of the largest terms, and then of all the rest as one."""
         ranked = sorted(self.terms, key=lambda term: -abs(term.amount))
         if limit is None or len(ranked) <= limit + 1:
             limit = len(ranked)
-        lines = [(f"{t.name} = {t.value}", t.region_words, t.amount) for t in ranked[:limit]]
+        lines = [(f"{t.name} = {t.value}", t.rule, t.amount) for t in ranked[:limit]]
         if rest := ranked[limit:]:
             lines.append(
                 (counted(len(rest), "more feature"), "", math.fsum(t.amount for t in rest))
@@ -66,9 +66,9 @@ def explanation_section(explanation: Explanation, max_features: int | None = Non
     lines = explanation.largest(max_features)
     largest = max((abs(amount) for *_, amount in lines), default=0.0) or 1.0
     rows: list[Row] = [[format(card.terms.intercept, form), "", "intercept"]]
-    for label, region, amount in lines:
+    for label, rule, amount in lines:
         bar = Bar(amount / largest, signed=True)
-        rows.append([format(amount, "+" + form), bar, f"{label}, {region}" if region else label])
+        rows.append([format(amount, "+" + form), bar, with_rule(label, rule)])
     rows.append(["= " + format(explanation.score, form), "", f"score ({card.unit})"])
     if explanation.uncalibrated is not None:
         rows.append([number(explanation.uncalibrated), "", "probability before calibration"])

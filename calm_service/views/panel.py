@@ -33,8 +33,9 @@ class Trace:
 
     @property
     def label(self) -> str:
-        share = self.region.share
-        return self.region.words + ("" if share is None else f" ({percent(share)})")
+        """Empty for an unsplit feature."""
+        rule, share = self.region.rule, self.region.share
+        return rule and f"when {rule}" + ("" if share is None else f" ({percent(share)})")
 
 
 @dataclass(frozen=True)

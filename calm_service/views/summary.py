@@ -3,7 +3,7 @@
 from typing import Any
 
 from calm_service.model.rules import conditioning_features
-from calm_service.views.card import CalibratorCard, FeatureCard, ModelCard
+from calm_service.views.card import CalibratorCard, FeatureCard, ModelCard, with_rule
 from calm_service.views.document import Bar, Row, Section
 from calm_service.views.numbers import column_format, counted, number, percent
 
@@ -82,9 +82,9 @@ def _features(card: ModelCard, limit: int | None) -> Section:
         bar = Bar(feature.importance / largest)
         rows.append([format(feature.importance, form), bar, "", feature.name])
         for region in feature.regions:
-            if region.words:
+            if region.rule:
                 share = "" if region.share is None else percent(region.share)
-                rows.append(["", "", share, f"  {feature.name}, {region.words}"])
+                rows.append(["", "", share, "  " + with_rule(feature.name, region.rule)])
     if hidden := len(card.ranked) - len(shown):
         rows.append(["", "", "", f"and {counted(hidden, 'more feature')}"])
     has_shares = any(row[2] for row in rows)
@@ -118,8 +118,8 @@ def _feature_json(card: FeatureCard) -> dict[str, Any]:
         "importance": card.summary and card.summary.importance,
         "conditioned_on": [card.schema[j].name for j in conditioning_features(card.terms.leaves)],
         "regions": [
-            {"index": region.index, "rule": region.rule, "share": region.share}
+            {"index": region.index, "rule": card.rule_words(region.index), "share": region.share}
             for region in card.regions
-            if region.words
+            if region.rule
         ],
     }

@@ -79,7 +79,7 @@ def test_changed_inputs_are_named():
     assert changes(old, Model(old.terms(), schema)).inputs == [
         "removed temp",
         "added warmth",
-        "season was a code, is a number",
+        "season: was a code, now a number",
         'weather loses 1 level: "rain"',
         'weather gains 1 level: "hail"',
     ]
@@ -89,7 +89,7 @@ def test_a_new_calibrator_is_a_change_although_the_digest_is_not():
     calibrated = calibrated_case()[0]
     found = changes(churn_model(), calibrated)
     assert found == Changes(
-        ["calibrator was none, is CategoryCalibrator by segment"], ["added segment"], [], []
+        ["calibrator: was none, now CategoryCalibrator by segment"], ["added segment"], [], []
     )
     (line,) = changes(calibrated, calibrated_case(500)[0]).model
     assert line.startswith("calibration differs for") and '"business"' in line

@@ -1,13 +1,17 @@
+import pickle
+import re
 from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from calm_service import (
+    CALMRegressor,
     Curve,
     FeatureTerms,
     InputError,
@@ -202,3 +206,25 @@ def test_markup_is_drawn_as_typed():
         drawn = "".join(assert_legible(figure)).replace("\n", "").replace(" ", "")
         assert all(name.replace(" ", "") in drawn for name in MARKUP)
         assert not any(text.get_parse_math() for text in texts(figure) if "$" in text.get_text())
+
+
+def test_an_estimator_fitted_on_awkward_columns_has_every_view(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=300), "constant": 7.0, "empty": np.nan, "one": "level"})
+    X = X.assign(
+        many=[f"id{i % 100}" for i in range(300)],
+        zip=pd.Categorical(rng.integers(10_000, 10_090, 300)),
+        coded=np.where(X.x > 1, -999, rng.random(300)),
+        wide=rng.normal(size=300) * 1e150,
+        narrow=1 + rng.integers(2, size=300) * 2.0**-52,
+    )
+    y = X.x + rng.normal(size=300)
+    estimator = pickle.loads(pickle.dumps(CALMRegressor(max_conditional_interactions=0).fit(X, y)))
+    estimator.print_summary(X, y)
+    assert "narrow" in capsys.readouterr().out
+    drawn = assert_legible(estimator.plot_curves(at=X.iloc[0]))
+    assert "not drawn: 40 levels, all rarer" in drawn
+    assert_legible(estimator.chain_.plot())
+    estimator.save_report(tmp_path / "report.html", X, y)
+    assert not re.search(r"\bnan\b", (tmp_path / "report.html").read_text())
+    assert "<table>" in estimator._repr_mimebundle_()["text/html"]

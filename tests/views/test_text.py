@@ -142,6 +142,14 @@ def test_a_reasons_region_can_be_put_in_words():
         model.describe_region("hr", 3)
 
 
+def test_a_rule_speaks_of_missing_values_only_where_they_occur(printed):
+    model, words = rides_model(), "temp ≥ 0.35 (or missing)"
+    assert words not in printed(model.print_summary)
+    assert words not in printed(model.print_prediction, ROW | {"temp": 0.9})
+    assert words in printed(model.print_prediction, ROW | {"temp": None})
+    assert words in model.describe_region("hr", 2)
+
+
 def test_several_rows_are_refused():
     with pytest.raises(InputError, match="one row is needed, but there are 2"):
         rides_model().print_prediction(rides_table(2))

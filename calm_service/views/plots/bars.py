@@ -26,7 +26,7 @@ def plot_importance(
     if len(shown) < len(card.ranked):
         title += f": the first {len(shown)} of {counted(len(card.ranked), 'feature')}"
     labels = [[feature.name, _conditioning(feature)] for feature in shown]
-    axes, places = _rows(labels, title, card.importance_meaning, ax, show_plot)
+    axes, places = _rows(labels, title, card.importance_meaning, ax)
     lengths = [feature.importance for feature in shown]
     form = column_format(lengths)
     axes.barh(places, lengths, 0.14, color=DOWN)
@@ -41,8 +41,12 @@ def plot_prediction(
 ) -> Any:
     card, form = explanation.card, explanation.amount_format
     lines = explanation.largest(max_features)
-    labels = [["intercept"], *([label, region] for label, region, _ in lines), ["score"]]
-    axes, places = _rows(labels, explanation.headline, card.unit, ax, show_plot)
+    labels = [
+        ["intercept"],
+        *([label, rule and f"when {rule}"] for label, rule, _ in lines),
+        ["score"],
+    ]
+    axes, places = _rows(labels, explanation.headline, card.unit, ax)
     amounts = [amount for *_, amount in lines]
     totals = np.cumsum([card.terms.intercept, *amounts])
     colours = [UP if amount > 0 else DOWN for amount in amounts]
@@ -64,7 +68,7 @@ def _conditioning(feature: FeatureCard) -> str:
 
 
 def _rows(
-    labels: Sequence[Sequence[str]], title: str, unit: str, ax: Axes | None, show_plot: bool
+    labels: Sequence[Sequence[str]], title: str, unit: str, ax: Axes | None
 ) -> tuple[Axes, list[float]]:
     """Axes with a row for each label, as tall as its lines need, and each row's place in inches."""
     texts = ["\n".join(canvas.wrapped(p, _LABEL_WIDTH) for p in parts if p) for parts in labels]
@@ -76,7 +80,7 @@ def _rows(
     )
     width = max(map(canvas.width_of, texts), default=0) + _BARS_WIDTH + 0.3
     height = heights.sum() + canvas.height_of(title + "\n" + unit) * TITLE / SMALL + 0.45
-    axes = canvas.one_axes(ax, width, height, show_plot)
+    axes = canvas.one_axes(ax, width, height)
     axes.set_yticks(places, texts, **PLAIN)
     axes.set_ylim(heights.sum() or 1, 0)
     axes.set_title(title, loc="left", size=TITLE, weight="bold", color=INK, **PLAIN)

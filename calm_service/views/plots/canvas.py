@@ -1,5 +1,6 @@
 """What all plots share: their figure, their look, and text that fits and stays as typed."""
 
+import sys
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -23,27 +24,20 @@ LINE = SMALL * 1.3 / POINTS_PER_INCH
 # Without these, matplotlib reads a name such as "$x$" as mathematics.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
-_MARKERS = "osD^vPX"
+_MARKERS = "osD^vPX*"
 _DASHES = ("-", "--", ":", "-.")
+_FILE_BACKENDS = ("agg", "cairo", "pdf", "pgf", "ps", "svg")
 _MOST_LINES = 8
 _BREAKS = (" and ", " ", "_", "-")  # where a line may end, the best first
 
 
-class _ShownFigure(Figure):
-    def _ipython_display_(self) -> None:
-        """A notebook has drawn it already, and would draw it again as the cell's value."""
+def new_figure(width: float, height: float, layout: str = "constrained") -> Figure:
+    return pyplot.figure(figsize=(width, height), facecolor="white", layout=layout)
 
 
-def new_figure(width: float, height: float, show_plot: bool, layout: str = "constrained") -> Figure:
-    kind = _ShownFigure if show_plot else Figure
-    return pyplot.figure(
-        figsize=(width, height), facecolor="white", layout=layout, FigureClass=kind
-    )
-
-
-def one_axes(ax: Axes | None, width: float, height: float, show_plot: bool) -> Axes:
+def one_axes(ax: Axes | None, width: float, height: float) -> Axes:
     """The caller's axes, or those of a new figure."""
-    return styled(ax or new_figure(width, height, show_plot).add_subplot())
+    return styled(ax or new_figure(width, height).add_subplot())
 
 
 def given_axes(ax: Axes | Sequence[Axes], wanted: int) -> list[Axes]:
@@ -58,8 +52,9 @@ def finished(axes: Any, show_plot: bool, given: bool) -> Any:
     figure = np.ravel(axes)[0].figure
     if not show_plot:
         return figure, axes
-    if not given and (figure.canvas.required_interactive_framework or _draws_in_a_notebook()):
-        pyplot.show()
+    # A back end that only writes files has nothing to show, and would warn of it.
+    if not given and pyplot.get_backend().lower() not in _FILE_BACKENDS:
+        _show(figure)
     return figure
 
 
@@ -115,5 +110,14 @@ def _character_width(character: str) -> float:
     return float(within - bars) / 100 / POINTS_PER_INCH
 
 
-def _draws_in_a_notebook() -> bool:
-    return any(name in pyplot.get_backend() for name in ("inline", "ipympl", "widget", "module:"))
+def _show(figure: Figure) -> None:
+    pyplot.show()
+    if "IPython" in sys.modules and (shell := sys.modules["IPython"].get_ipython()):
+        # A notebook would draw the figure again, as the value of the cell that made it.
+        vars(figure)["_ipython_display_"] = lambda: None
+
+        def restore() -> None:
+            del vars(figure)["_ipython_display_"]
+            shell.events.unregister("post_execute", restore)
+
+        shell.events.register("post_execute", restore)

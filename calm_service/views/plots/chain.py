@@ -22,7 +22,7 @@ def plot_chain(
         canvas.wrapped(f"K = {step.k}: {step.value:{form}}, {step.label}", 3.4) for step in steps
     ]
     height = max(3.4, sum(canvas.height_of(label) + 0.07 for label in labels) + 0.9)
-    axes = canvas.one_axes(ax, max(map(canvas.width_of, labels)) + 5, height, show_plot)
+    axes = canvas.one_axes(ax, max(map(canvas.width_of, labels)) + 5, height)
     axes.plot([step.k for step in steps], [step.value for step in steps], "o-", color=DOWN)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.grid(axis="y", color=FAINT, linewidth=0.4)

@@ -20,7 +20,7 @@ from calm_service.views.plots import canvas
 from calm_service.views.plots.canvas import LINE, PLAIN, POINTS_PER_INCH, SMALL, TITLE
 
 _MOST_ROWS = 60
-_DENSITY = 0.13  # the share of a panel's height
+_DENSITY = 0.11  # the share of a panel's height
 _GUTTER, _TALL = 0.18, 5.0  # inches
 
 
@@ -42,7 +42,7 @@ class _Cell:
 
     @property
     def legend_height(self) -> float:
-        return sum(canvas.height_of(label) + 0.02 for label in self.legend) + 0.12
+        return sum(canvas.height_of(label) + 0.02 for label in self.legend) + 0.15
 
     @property
     def top(self) -> float:
@@ -81,7 +81,7 @@ def plot_curves(
         caption = card.curve_key
         if 1 < len(features) < len(card.features):
             caption = f"{len(features)} of {len(card.features):,} features. {caption}"
-        axes = _arranged(cells, min(ncols, len(cells)), caption, show_plot)
+        axes = _arranged(cells, min(ncols, len(cells)), caption)
     else:
         axes = canvas.given_axes(ax, len(features))
         widths = [a.bbox.width / a.figure.dpi for a in axes]
@@ -104,14 +104,14 @@ def _cell(feature: FeatureCard, width: float, marked: Term | None) -> _Cell:
         drawn,
         width,
         canvas.wrapped(title, width, TITLE * 1.15),  # bold is wider
-        [canvas.wrapped(t.label, width - 0.4) for t in drawn.traces if t.region.words],
+        [canvas.wrapped(t.label, width - 0.4) for t in drawn.traces if t.label],
         [canvas.wrapped(level, width * 0.52) for level in levels],
         "\n".join(canvas.wrapped(note, width) for note in drawn.notes()),
         marked,
     )
 
 
-def _arranged(cells: list[_Cell], ncols: int, caption: str, show_plot: bool) -> list[Axes]:
+def _arranged(cells: list[_Cell], ncols: int, caption: str) -> list[Axes]:
     pitch = cells[0].width + 2 * _GUTTER
     caption = canvas.wrapped(caption, pitch * ncols - 2 * _GUTTER)
     depths = [canvas.height_of(caption) + 0.25] * ncols
@@ -123,7 +123,7 @@ def _arranged(cells: list[_Cell], ncols: int, caption: str, show_plot: bool) -> 
         )
         depths[column] = foot + cell.bottom + _GUTTER * 1.3
     width, height = pitch * ncols, max(depths) - _GUTTER
-    figure = canvas.new_figure(width, height, show_plot, layout="none")
+    figure = canvas.new_figure(width, height, layout="none")
     corner = (_GUTTER / width, 1 - 0.1 / height)
     figure.text(*corner, caption, size=SMALL, color=MUTED, va="top", **PLAIN)
     return [
@@ -162,7 +162,7 @@ def _draw_lines(ax: Axes, cell: _Cell, scale: Axis) -> None:
     ax.axhline(0, color=MUTED, linewidth=0.6, zorder=1)
     places, labels = drawn.ticks()
     ax.set_xticks(places, [printable(label) for label in labels], **PLAIN)
-    ax.set_yticks(*scale.ticks(6))
+    ax.set_yticks(*scale.ticks(7))
     ax.grid(axis="y", color=FAINT, linewidth=0.4)
     ax.set(xlim=drawn.axis.value([-0.01, 1.01]), ylim=(floor, scale.hi))
     if cell.marked is not None:
@@ -234,8 +234,8 @@ def _write(ax: Axes, cell: _Cell, indent: float) -> None:
             labelcolor=INK,
             frameon=False,
             borderaxespad=0,
-            borderpad=0.2,
-            labelspacing=0.25,
+            borderpad=0.4,
+            labelspacing=0.35,
             handlelength=1.6,
             handletextpad=0.5,
         )

@@ -22,7 +22,7 @@ def plot_reliability(
         columns = min(len(diagrams), _COLUMNS)
         rows = -(-len(diagrams) // columns)
         height = _SIDE + max(map(canvas.height_of, titles)) * TITLE / SMALL + 0.2
-        figure = canvas.new_figure(_SIDE * columns, height * rows, show_plot)
+        figure = canvas.new_figure(_SIDE * columns, height * rows)
         axes = [figure.add_subplot(rows, columns, i + 1) for i in range(len(diagrams))]
     else:
         axes = canvas.given_axes(ax, len(diagrams))
@@ -34,7 +34,9 @@ def plot_reliability(
 def _draw(ax: Axes, diagram: Reliability, title: str) -> None:
     for index, line in enumerate(diagram.lines):
         style = canvas.series_style(index)
-        ax.plot(line.predicted, line.observed, markersize=4, label=line.label, **style)
+        # Each is smaller than the last, so that both show where they coincide.
+        style |= {"markersize": 6 - 2.8 * index, "linewidth": 2.2 - index}
+        ax.plot(line.predicted, line.observed, label=line.label, **style)
     axis = diagram.axis
     ax.axline((0, 0), slope=1, color=MUTED, linewidth=0.7, linestyle="--", zorder=1)
     ax.set_xticks(*axis.ticks())

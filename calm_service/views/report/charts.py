@@ -25,7 +25,7 @@ def curve_chart(drawn: Panel, caption: str, histogram: Floats | None) -> str:
     scale = Axis.around(drawn.heights, margin=0.06)
     densities = drawn.densities() if histogram is None else drawn.densities(histogram)
     body = (_rows if drawn.layout == "rows" else _lines)(drawn, scale, densities)
-    labels = [trace.label if trace.region.words else "" for trace in drawn.traces]
+    labels = [trace.label for trace in drawn.traces]
     hover = {
         "axis": vars(drawn.axis),
         "whole": bool(len(drawn.edges) and (drawn.edges % 1 == 0.5).all()),

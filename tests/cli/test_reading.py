@@ -1,0 +1,121 @@
+"""`calm show`, `explain`, `report` and `diff`."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from calm_service import Model
+from tests.models import rides_model, rides_table
+from tests.views.subjects import MARKUP, calibrated_case, markup_case
+
+
+@pytest.fixture
+def calm(run_calm, tmp_path):
+    """Runs in a folder with churn.calm, churn.csv, rides.calm and rides.csv."""
+    model, X, y = calibrated_case(300)
+    model.save(tmp_path / "churn.calm")
+    X.assign(churned=y).to_csv(tmp_path / "churn.csv", index=False)
+    rides_model().save(tmp_path / "rides.calm")
+    rides_table().to_csv(tmp_path / "rides.csv", index=False)
+    return lambda command, **options: run_calm(*command.split(), cwd=tmp_path, **options)
+
+
+def test_show_prints_the_summary_with_markup_as_typed(calm, tmp_path, capsys):
+    model = markup_case()[0]
+    model.save(tmp_path / "odd.calm")
+    model.print_summary()
+    shown = calm("show odd.calm").stdout
+    assert shown == capsys.readouterr().out
+    assert all(name in shown for name in MARKUP)
+
+
+def test_show_as_json_has_the_regions_that_reasons_index(calm):
+    shown, model = json.loads(calm("show churn.calm --json").stdout), calibrated_case(300)[0]
+    assert (shown["digest"], shown["classes"]) == (model.digest, ["no", "yes"])
+    assert [feature["importance"] for feature in shown["features"]] == list(model.importances())
+    first = shown["features"][0]["regions"][0]
+    assert (first["index"], first["rule"]) == (0, "plan is basic")
+    assert {c["category"] for c in shown["calibrator"]["categories"]} == {
+        "retail",
+        "business",
+        None,
+    }
+
+
+def test_explain_counts_rows_from_one(calm, tmp_path, capsys):
+    model, X, _ = calibrated_case(300)
+    model.print_prediction(X.iloc[16])
+    expected = capsys.readouterr().out
+    assert calm("explain churn.calm churn.csv --row 17").stdout == expected
+    piped = (tmp_path / "churn.csv").read_text()
+    assert calm("explain churn.calm - --row 17", input=piped).stdout == expected
+
+
+def test_report_measures_accuracy_where_the_table_has_the_target(calm, tmp_path):
+    assert calm("report churn.calm churn.csv -o a.html").stderr == ""
+    assert "Accuracy on 300 rows" in (tmp_path / "a.html").read_text()
+    assert 'there is no column "rides"' in calm("report rides.calm rides.csv -o b.html").stderr
+    page = (tmp_path / "b.html").read_text()
+    assert "Drift in 200 rows" in page and "Accuracy" not in page
+
+
+def test_without_matplotlib_the_report_works_and_a_plot_names_the_extra(calm, tmp_path):
+    code = """
+import sys
+sys.modules["matplotlib"] = None
+import calm_service
+model = calm_service.load("churn.calm")
+model.save_report("report.html")
+model.plot_curves()
+"""
+    ran = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert "<svg" in (tmp_path / "report.html").read_text()
+    assert 'pip install ".[plot]"' in ran.stderr
+
+
+def test_diff_measures_how_far_scores_and_classes_move(calm, tmp_path):
+    old, X, _ = calibrated_case(300)
+    *rest, country = old.terms().features
+    terms = replace(old.terms(), features=[*rest, country.shifted(0.5)])
+    new = Model(terms, old.schema, classes=old.classes, target=old.target)
+    new.save(tmp_path / "new.calm")
+    found = json.loads(calm("diff churn.calm new.calm churn.csv --json").stdout)
+    movement, moves = found["movement"], (new.predict_proba(X) - old.predict_proba(X))[:, 1]
+    assert {(c["feature"], round(c["largest"], 9)) for c in found["curves"]} == {("country", 0.5)}
+    assert movement["features"] == pytest.approx(
+        {"minutes": 0, "calls": 0, "plan": 0, "country": 0.5}
+    )
+    assert movement["moves"]["probability"]["mean"] == pytest.approx(moves.mean())
+    assert movement["moves"]["probability"]["row"] == np.abs(moves).argmax() + 1
+    flipped = (new.predict(X) != old.predict(X)).sum()
+    assert sum(movement["flips"].values()) == flipped > 0
+    assert f"class changes for {flipped} rows" in calm("diff churn.calm new.calm churn.csv").stdout
+
+
+def test_diff_says_so_when_nothing_changed(calm):
+    assert calm("diff rides.calm rides.calm").stdout.startswith("No input, region, curve")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("show rides.csv", "rides.csv cannot be loaded"),
+        ("explain rides.calm rides.csv --row 201", "rides.csv: there is no row 201"),
+        (
+            "report churn.calm churn.csv --label plan -o out.html",
+            'churn.csv, row 1: "plan" must be',
+        ),
+        ("report churn.calm churn.csv --label left -o out.html", 'there is no column "left"'),
+        ("report rides.calm -o rides.calm", "the report would replace it"),
+        ("diff rides.calm churn.calm rides.csv", 'there is no column "minutes"'),
+    ],
+)
+def test_a_mistake_gets_one_line_and_writes_nothing(calm, tmp_path, command, message):
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    ran = calm(command)
+    assert ran.returncode == 1 and message in ran.stderr and ran.stderr.count("\n") == 1
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
