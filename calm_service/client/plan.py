@@ -19,7 +19,7 @@ from calm_service.wire.framing import join_fields
 from calm_service.wire.requests import ARROW, DIRECTIONS, ROW_TYPES
 
 # Larger pieces are no faster, and overlap less with their scoring.
-_PIECE_BYTES = 4 << 20
+_PIECE_BYTES = 8 << 20
 
 _ROW_FIELDS = {dtype: field for field, dtype in ROW_TYPES.items()}
 _DIRECTION_NUMBERS = {name: number for number, name in DIRECTIONS.items()}
@@ -49,28 +49,13 @@ class Plan:
 
     def job(self, X: TableLike, options: Options) -> Job:
         """The requests for `X`. Each is encoded only as it is sent."""
-        if options.direction not in _DIRECTION_NUMBERS:
-            raise InputError(
-                f'direction is "up", "down" or "either", not {quoted(options.direction)}'
-            )
-        if not isinstance(options.reasons, int | np.integer) or not 0 <= options.reasons < 1 << 32:
-            raise InputError(f"reasons must be a count of features, but is {options.reasons!r}")
         table, width = self._table(X)
+        first, later = _headers(self.model, self.version, width, options)
         reply_rows = self.piece_bytes // options.reply_bytes_per_row(len(self.inputs))
         pieces = list(self._cut(table, max(min(self.max_rows, reply_rows), 1)))
 
         def encode(index: int) -> bytes:
-            message = pb.ScoreRequest(
-                model=self.model,
-                version=self.version,
-                width=width,
-                contributions=bool(options.contributions),
-                reasons=options.reasons,
-                direction=_DIRECTION_NUMBERS[options.direction],  # type: ignore[arg-type]
-                strict=bool(options.strict),
-                continues=index > 0,
-            )
-            piece = pieces[index]
+            message, piece = later if index else first, pieces[index]
             if isinstance(piece, np.ndarray):
                 return join_fields(message, {_ROW_FIELDS[piece.dtype]: [piece.ravel()]})
             if isinstance(piece, pa.Table):
@@ -100,14 +85,15 @@ class Plan:
         layout = layout_of(batch.schema)
         if layout.unusual or layout.names != self.inputs:
             return None
-        return batch if batch.get_total_buffer_size() <= self.piece_bytes else None
+        return batch if self._size(batch) <= self.piece_bytes else None
+
+    def _size(self, table: Any) -> int:
+        """Exact where that matters. Arrow's quick count of a slice is that of its whole."""
+        size: int = table.nbytes if isinstance(table, np.ndarray) else table.get_total_buffer_size()
+        return size if size <= self.piece_bytes else table.nbytes
 
     def _cut(self, table: Any, most_rows: int) -> Iterator[Any]:
-        rows = len(table)
-        # Arrow's exact count is slow, and its quick one is too large for a slice.
-        size = table.nbytes if isinstance(table, np.ndarray) else table.get_total_buffer_size()
-        if size > self.piece_bytes:
-            size = table.nbytes
+        rows, size = len(table), self._size(table)
         parts = min(max(-(-rows // most_rows), -(-size // self.piece_bytes)), rows)
         if parts <= 1:
             yield table
@@ -124,6 +110,31 @@ class _Requests:
 
     def __iter__(self) -> Iterator[bytes]:
         return map(self.encode, range(self.length))
+
+
+@lru_cache(maxsize=64)
+def _headers(
+    model: str, version: int | None, width: int, options: Options
+) -> list[pb.ScoreRequest]:
+    """The request, less its batch, for a first piece and for later ones."""
+    contributions, reasons, direction, strict = options
+    if direction not in _DIRECTION_NUMBERS:
+        raise InputError(f'direction is "up", "down" or "either", not {quoted(direction)}')
+    if not isinstance(reasons, int | np.integer) or not 0 <= reasons < 1 << 32:
+        raise InputError(f"reasons must be a count of features, but is {reasons!r}")
+    return [
+        pb.ScoreRequest(
+            model=model,
+            version=version,
+            width=width,
+            contributions=bool(contributions),
+            reasons=int(reasons),
+            direction=_DIRECTION_NUMBERS[direction],  # type: ignore[arg-type]
+            strict=bool(strict),
+            continues=continues,
+        )
+        for continues in (False, True)
+    ]
 
 
 @lru_cache(maxsize=64)

@@ -9,11 +9,13 @@ from calm_service.errors import InputError, quoted
 from calm_service.scoring.model import Model
 from calm_service.wire.arrow_size import measure_stream
 from calm_service.wire.batch import Batch, input_indexes
+from calm_service.wire.framing import Parts
 
 _READ = pa.ipc.IpcReadOptions(use_threads=False)
 _WRITE = pa.ipc.IpcWriteOptions(use_threads=False)
 _VIEWS = (pa.string_view().id, pa.binary_view().id)
 _MOST_SHARING = 64
+_MOST_COPIED_VALUES = 1 << 17
 _LARGEST_REMEMBERED_SCHEMA = 1 << 20
 
 _recent_layouts: list[tuple[pa.Schema, "Layout"]] = []
@@ -53,11 +55,13 @@ def unusable(name: str, kind: pa.DataType) -> InputError:
     return InputError(reason, column=name)
 
 
-def write_stream(batch: pa.RecordBatch) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
+def write_stream(batch: pa.RecordBatch) -> Parts | pa.Buffer:
+    # Collecting parts saves a copy but takes the GIL for each, which only large ones repay.
+    is_large = batch.num_rows * batch.num_columns > _MOST_COPIED_VALUES
+    sink = Parts() if is_large else pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema, options=_WRITE) as writer:
         writer.write_batch(batch)
-    return sink.getvalue()
+    return sink if is_large else sink.getvalue()
 
 
 def arrow_batch(data: memoryview, width: int) -> Batch:

@@ -34,7 +34,7 @@ def measure_stream(data: memoryview) -> tuple[int, int]:
         raise InputError("the batch is in Arrow's file format: send the stream format")
     try:
         return _measure(data)
-    except struct.error:
+    except (struct.error, OverflowError):
         raise InputError("the Arrow stream is cut short or damaged") from None
 
 

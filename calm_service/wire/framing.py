@@ -12,13 +12,21 @@ from google.protobuf.message import Message
 _LENGTH_DELIMITED = 2
 
 
+class Parts(list[Any]):
+    """Buffers that are one value together. As a file, it keeps what it is given uncopied."""
+
+    closed = False
+    write = list.append
+
+
 def join_fields(message: Message, fields: Mapping[int, Iterable[Any]]) -> bytes:
     """Serialize `message`, after an occurrence of each field for each of its C-order buffers."""
     parts: list[Any] = []
     for number, buffers in fields.items():
         for buffer in buffers:
-            view = memoryview(buffer)
-            parts += (_varint(number << 3 | _LENGTH_DELIMITED), _varint(view.nbytes), view)
+            views = list(map(memoryview, buffer if isinstance(buffer, Parts) else [buffer]))
+            length = sum([view.nbytes for view in views])
+            parts += (_varint(number << 3 | _LENGTH_DELIMITED), _varint(length), *views)
     parts.append(message.SerializeToString())
     return b"".join(parts)
 

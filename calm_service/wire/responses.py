@@ -80,7 +80,7 @@ def read_scores(pieces: Sequence[Response]) -> Scores:
         labels = np.array([from_scalar(label) for label in first.classes])
         prediction = labels.take(joined(_CLASS, "u1"))
     else:
-        prediction = score.copy()
+        prediction = joined(_SCORE, "<f8")
     if first.features:
         contributions = matrix(_CONTRIBUTIONS, "<f8", first.features)
     if k := first.reasons:

@@ -40,7 +40,9 @@ class Admission:
             call.release()
             calls.remove(call)
 
-        call.task.add_done_callback(close)
+        task = asyncio.current_task()
+        assert task is not None
+        task.add_done_callback(close)
         return call
 
     def take(self, peer: str, size: int) -> None:
@@ -66,16 +68,13 @@ class Call:
     """An admitted call, unary or streamed."""
 
     def __init__(self, admission: Admission, context: Any) -> None:
-        task = asyncio.current_task()
-        assert task is not None
-        self.task = task
         self.context = context
         self.received = 0
         """The bytes of the request being answered."""
         self.served: Served | None = None
         """What scored the previous request of this stream."""
-        self.idle = False
-        """Whether it is a stream that is waiting for its next request."""
+        self.reading: asyncio.Task[Any] | None = None
+        """A stream's read of its next request."""
         self._admission = admission
         self._peer: str = context.peer()
         self._held = 0

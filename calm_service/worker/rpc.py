@@ -75,8 +75,8 @@ class Dispatcher:
         """End each stream once it has answered the request that it holds."""
         self._draining = True
         for call in self._admission.calls["streams"]:
-            if call.idle:
-                call.task.cancel()
+            if call.reading:
+                call.reading.cancel()
 
     async def _unary(self, route: "_Route", _: object, context: Any) -> bytes:
         try:
@@ -91,10 +91,14 @@ class Dispatcher:
     async def _stream(self, route: "_Route", _: object, context: Any) -> None:
         try:
             call = self._open(route, context, streaming=True)
-            while await self._answer_next(route, call):
-                call.release()
         except CalmError as error:
             await _abort(context, self._counted(route, error))
+        call.reading = asyncio.create_task(context.read())
+        try:
+            while await self._answer_next(route, call):
+                call.release()
+        finally:
+            call.reading.cancel()
 
     async def _answer_next(self, route: "_Route", call: Call) -> bool:
         """False at the stream's end. An idle stream keeps none of this frame's messages alive."""
@@ -115,16 +119,19 @@ class Dispatcher:
         return True
 
     async def _read(self, call: Call) -> Any:
+        """The next request. The one after is asked for at once, to arrive in the meantime."""
+        assert call.reading is not None
         if not self._draining:
-            call.idle = True
             try:
-                return await call.context.read()
+                data = await call.reading
             except asyncio.CancelledError:
                 if not self._draining:
                     raise
-            finally:
-                call.idle = False
-        raise Refusal(StatusCode.UNAVAILABLE, "the worker is stopping")
+            else:
+                if data is not grpc.aio.EOF:
+                    call.reading = asyncio.create_task(call.context.read())
+                return data
+        await _abort(call.context, Refusal(StatusCode.UNAVAILABLE, "the worker is stopping"))
 
     def _open(self, route: "_Route", context: Any, *, streaming: bool) -> Call:
         if route.method.right is None:

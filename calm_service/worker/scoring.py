@@ -25,7 +25,8 @@ def scoring_service(core: Core, workers: int) -> Service:
     )
 
     def find(request: pb.ScoreRequest | pb.DescribeModelRequest) -> Served:
-        return core.find(request.model, request.version if request.HasField("version") else None)
+        version = request.version if request.HasField("version") else None
+        return core.repository.find(request.model, version)
 
     async def score(request: Request, call: Call) -> bytes:
         message, served, call.served = request.message, call.served, None

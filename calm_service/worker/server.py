@@ -83,6 +83,9 @@ async def _listen(
     server = grpc.aio.server(
         options=[
             ("grpc.max_receive_message_length", settings.limits.max_message_bytes),
+            # Past these gRPC cancels new calls without a reason, so our own limit comes first.
+            ("grpc.server.max_pending_requests", 4096 + 2 * settings.limits.max_streams),
+            ("grpc.server.max_pending_requests_hard_limit", 8192 + 2 * settings.limits.max_streams),
             # Find dead peers, whose streams would stay open for ever, and allow clients' pings.
             ("grpc.keepalive_time_ms", 60_000),
             ("grpc.keepalive_permit_without_calls", 1),

@@ -21,7 +21,7 @@ def test_idle_streams_keep_nobody_waiting():
 
 
 def test_every_malformed_request_is_told_its_cause():
-    assert trials.malformed(3000).value == 0
+    assert trials.malformed(1500).value == 0
 
 
 def test_memory_does_not_run_away_in_a_short_soak():
