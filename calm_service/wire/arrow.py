@@ -61,7 +61,7 @@ def write_stream(batch: pa.RecordBatch) -> Parts | pa.Buffer:
     sink = Parts() if is_large else pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema, options=_WRITE) as writer:
         writer.write_batch(batch)
-    return sink if is_large else sink.getvalue()
+    return sink if isinstance(sink, Parts) else sink.getvalue()
 
 
 def arrow_batch(data: memoryview, width: int) -> Batch:

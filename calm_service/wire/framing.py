@@ -24,7 +24,7 @@ def join_fields(message: Message, fields: Mapping[int, Iterable[Any]]) -> bytes:
     parts: list[Any] = []
     for number, buffers in fields.items():
         for buffer in buffers:
-            views = list(map(memoryview, buffer if isinstance(buffer, Parts) else [buffer]))
+            views = [memoryview(b) for b in (buffer if isinstance(buffer, Parts) else [buffer])]
             length = sum([view.nbytes for view in views])
             parts += (_varint(number << 3 | _LENGTH_DELIMITED), _varint(length), *views)
     parts.append(message.SerializeToString())

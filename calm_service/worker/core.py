@@ -35,9 +35,6 @@ class Core:
         self.ready = False
         self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "calm-score")
 
-    def find(self, name: str, version: int | None = None) -> Served:
-        return self.repository.find(name, version)
-
     async def score(
         self,
         call: Call,

@@ -121,17 +121,17 @@ class Dispatcher:
     async def _read(self, call: Call) -> Any:
         """The next request. The one after is asked for at once, to arrive in the meantime."""
         assert call.reading is not None
-        if not self._draining:
-            try:
-                data = await call.reading
-            except asyncio.CancelledError:
-                if not self._draining:
-                    raise
-            else:
-                if data is not grpc.aio.EOF:
-                    call.reading = asyncio.create_task(call.context.read())
-                return data
-        await _abort(call.context, Refusal(StatusCode.UNAVAILABLE, "the worker is stopping"))
+        try:
+            data = None if self._draining else await call.reading
+        except asyncio.CancelledError:
+            if not self._draining:
+                raise
+            data = None
+        if data is None:
+            await _abort(call.context, Refusal(StatusCode.UNAVAILABLE, "the worker is stopping"))
+        if data is not grpc.aio.EOF:
+            call.reading = asyncio.create_task(call.context.read())
+        return data
 
     def _open(self, route: "_Route", context: Any, *, streaming: bool) -> Call:
         if route.method.right is None:
