@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from statistics import median
 from typing import Any
 from unittest.mock import patch
 
@@ -16,13 +17,16 @@ TITLE = "The paper's pipeline: speed"
 METHOD = (
     "Both packages fit the first fold with an XGBoost teacher, PDP effects and selection by R², "
     "one after the other. Proposals and selection are timed inside that fit. The teacher and its "
-    "effects are the rest of it, up to the curves."
+    "effects are the rest of it, up to the curves. The small tables' times are medians."
 )
-TABLES = ("airfoil", "phoneme", "seoul", "bike")
+REPEATS = {"airfoil": 7, "phoneme": 3, "seoul": 1, "bike": 1}
+TARGETS = {"proposals and selection": 10, "teacher and effects": 1}
+
+Steps = dict[str, list[tuple[Any, str]]]
 
 
 @contextmanager
-def timing(steps: dict[str, list[tuple[Any, str]]]) -> Iterator[Counter[str]]:
+def timing(steps: Steps) -> Iterator[Counter[str]]:
     """The seconds that the block spends in each step's functions, given as (owner, name)."""
     seconds: Counter[str] = Counter()
 
@@ -42,9 +46,7 @@ def timing(steps: dict[str, list[tuple[Any, str]]]) -> Iterator[Counter[str]]:
         yield seconds
 
 
-def step_seconds(
-    package: Any, table: RealTable, **steps: list[tuple[Any, str]]
-) -> dict[str, float]:
+def step_seconds(package: Any, table: RealTable, steps: Steps) -> dict[str, float]:
     kind = package.CALMClassifier if table.task == "classification" else package.CALMRegressor
     estimator = kind(selection="r2_gain", teacher="xgb", curve_fitter="surrogate")
     train, _ = table.folds()[0]
@@ -59,24 +61,28 @@ def measure() -> Iterable[Figure]:
     import calm_additive
     from effector import PDP
 
-    for table in map(load_table, TABLES):
-        ours = step_seconds(
-            estimators,
-            table,
-            regions=[(pipeline.PDP, "find_regions"), (pipeline, "select_by_r2_gain")],
-            curves=[(pipeline.CurveStep, "fit")],
-        )
-        theirs = step_seconds(
-            calm_additive,
-            table,
-            # Its `find_regions` calls itself for each feature, so that would count twice.
-            regions=[(PDP, "_find_regions_plural"), (PDP, "select_regions")],
-            curves=[(calm_additive.engine, "fit_partitions")],
-        )
-        for step, target in zip(ours, (10, 1), strict=True):
-            against = f"calm-additive: {theirs[step]:.3g} s"
-            ratio = theirs[step] / ours[step]
-            yield Figure(f"{table.name}: {step}", f"{ours[step]:.3g} s", against, ratio, target)
+    our_steps = {
+        "regions": [(pipeline.PDP, "find_regions"), (pipeline, "select_by_r2_gain")],
+        "curves": [(pipeline.CurveStep, "fit")],
+    }
+    their_steps = {
+        # Its `find_regions` calls itself for each feature, so that would count twice.
+        "regions": [(PDP, "_find_regions_plural"), (PDP, "select_regions")],
+        "curves": [(calm_additive.engine, "fit_partitions")],
+    }
+    for name, repeats in REPEATS.items():
+        table = load_table(name)
+        runs = [
+            (
+                step_seconds(estimators, table, our_steps),
+                step_seconds(calm_additive, table, their_steps),
+            )
+            for _ in range(repeats)
+        ]
+        for step, target in TARGETS.items():
+            ours, theirs = (median(run[side][step] for run in runs) for side in (0, 1))
+            against = f"calm-additive: {theirs:.3g} s"
+            yield Figure(f"{name}: {step}", f"{ours:.3g} s", against, theirs / ours, target)
 
 
 if __name__ == "__main__":

@@ -139,8 +139,9 @@ class _Grower:
 
     def _split(self, regions: list[_Region]) -> list[_Region]:
         rows = [region.rows for region in regions]
-        weights = [self.local.weights[some].sum() for some in rows]
-        before = np.average([self.local.heterogeneity(some) for some in rows], weights=weights)
+        weights = {r: self.local.weights[r.rows].sum() for r in regions}
+        total = sum(weight * self.local.heterogeneity(r.rows) for r, weight in weights.items())
+        before = total / sum(weights.values())
         if not self.floor < before < np.inf:
             return []
         candidates = [(c.buckets, c.count, c.ordered) for c in self.conditioners]

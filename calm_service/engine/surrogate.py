@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from calm_service.engine.training import TrainingTable
 from calm_service.model.arrays import Floats
 from calm_service.model.curve import Curve
-from calm_service.model.rules import Partition, Rule
+from calm_service.model.rules import Partition
 from calm_service.model.terms import FeatureTerms, ModelTerms
 
 if TYPE_CHECKING:
@@ -19,11 +20,22 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class _Part:
-    """One feature's centred curves, and each row's amount and region: 0 for the fallback."""
+    """One feature's curves with their means, and each row's centred amount and region.
 
-    terms: FeatureTerms
+    Region 0 has the rows that no leaf claims, and the curve of all rows.
+    """
+
+    curves: list[Curve]
+    means: list[float]
     amounts: Floats
     regions: NDArray[np.intp]
+
+    def placed(self, offsets: Floats) -> list[Curve]:
+        """Each curve averaging its offset, which is also what a level that it lacks takes."""
+        return [
+            replace(curve.shifted(offset - mean), other=offset)
+            for curve, mean, offset in zip(self.curves, self.means, offsets, strict=True)
+        ]
 
 
 class Surrogates:
@@ -33,91 +45,78 @@ class Surrogates:
         if target is None:
             target = effect._output if table is effect._table else effect.model(table.X)
         self.target = target
-        self._effect, self._X, self._weights = effect, table.X, table.row_weights
-        self._mean = float(np.average(target, weights=self._weights))
-        self._variance = self._mean_square(target - self._mean)
+        self._effect, self._X = effect, table.X
+        self._shares = table.row_weights / table.row_weights.sum()
+        self._mean = self._average(target)
+        self._variance = self._average((target - self._mean) ** 2)
         self._parts: dict[tuple[int, Partition], _Part] = {}
-        self._whole = [self._whole_part(j) for j in range(effect.dim)]
+        everywhere = np.zeros(len(target), dtype=np.intp)
+        self._whole = [self._centred(j, [effect.curve(j)], everywhere) for j in range(effect.dim)]
         self._residual = target - self._mean - sum(part.amounts for part in self._whole)
 
     def r2(self, partitions: Mapping[int, Partition]) -> float:
         """The share of the target's variance that the surrogate explains."""
         if not self._variance:
             return 1.0
-        return 1 - self._mean_square(self._solve(partitions)[1]) / self._variance
+        return 1 - self._average(self._solve(partitions)[1] ** 2) / self._variance
 
     def terms(self, partitions: Mapping[int, Partition]) -> ModelTerms:
-        features = [part.terms for part in self._whole]
+        features = [
+            FeatureTerms.unsplit(j, part.placed(np.zeros(1))[0])
+            for j, part in enumerate(self._whole)
+        ]
         for j, offsets in self._solve(partitions)[0].items():
-            terms = self._part(j, partitions[j]).terms
-            pairs = zip([terms.fallback, *terms.curves], offsets, strict=True)
-            fallback, *curves = [curve.shifted(offset) for curve, offset in pairs]
-            features[j] = replace(terms, curves=curves, fallback=fallback)
+            fallback, *curves = self._part(j, partitions[j]).placed(offsets)
+            features[j] = FeatureTerms(j, curves, partitions[j].leaves, fallback)
         return ModelTerms(self._mean, "identity", features)
 
     def _solve(self, partitions: Mapping[int, Partition]) -> tuple[dict[int, Floats], Floats]:
         """Each split feature's region offsets, and what is then left of the target."""
-        parts = {j: self._part(j, partition) for j, partition in sorted(partitions.items())}
-        residual = self._residual + sum(
-            self._whole[j].amounts - p.amounts for j, p in parts.items()
-        )
-        if not parts:
-            return {}, residual
-        weights = self._weights / self._weights.sum()
-        groups = [(part.regions, len(part.terms.curves) + 1) for part in parts.values()]
-        # The normal equations of region indicators are just their counts in common.
-        gram = np.block(
-            [
-                [np.bincount(a * n + b, weights, m * n).reshape(m, n) for b, n in groups]
-                for a, m in groups
-            ]
-        )
-        sums = np.concatenate([np.bincount(a, weights * residual, m) for a, m in groups])
+        if not partitions:
+            return {}, self._residual
+        parts = {j: self._part(j, partitions[j]) for j in sorted(partitions)}
+        residual = self._residual + sum(self._whole[j].amounts - parts[j].amounts for j in parts)
+        edges = list(accumulate((len(part.curves) for part in parts.values()), initial=0))
+        size = edges[-1]
+        columns = [part.regions + edge for part, edge in zip(parts.values(), edges, strict=False)]
+        # The normal equations of region indicators are just the shares that they have in common.
+        pairs = (np.bincount(a * size + b, self._shares, size**2) for a in columns for b in columns)
+        gram = sum(pairs, np.zeros(size**2)).reshape(size, size)
+        sums = np.sum([np.bincount(a, self._shares * residual, size) for a in columns], axis=0)
         solution = np.linalg.lstsq(gram, sums, rcond=1e-10)[0]
-        ends = np.cumsum([size for _, size in groups])[:-1]
         offsets = {}
-        for j, own, shares in zip(
-            parts, np.split(solution, ends), np.split(gram.diagonal(), ends), strict=True
-        ):
+        for j, (start, stop) in zip(parts, pairwise(edges), strict=True):
+            own, shares = solution[start:stop], gram.diagonal()[start:stop]
             # The residual averages zero, so each feature's offsets can; an empty region has none.
             offsets[j] = np.where(shares > 0, own - (own * shares).sum(), 0.0)
-            residual = residual - offsets[j][parts[j].regions]
+            residual -= offsets[j][parts[j].regions]
         return offsets, residual
 
-    def _whole_part(self, feature: int) -> _Part:
-        curve = self._centred(self._effect.curve(feature), feature, Rule({}))
-        return self._measured(FeatureTerms.unsplit(feature, curve))
-
     def _part(self, feature: int, partition: Partition) -> _Part:
-        if (feature, partition) not in self._parts:
-            whole, curves = self._whole[feature].terms.fallback, []
+        if (part := self._parts.get((feature, partition))) is None:
+            curves, regions = [*self._whole[feature].curves], np.zeros(len(self._X), dtype=np.intp)
             for leaf in partition.leaves:
-                was_read = len(self._effect._rows(leaf.rule)) > 0
-                curve = self._effect.curve(feature, leaf.rule) if was_read else whole
-                curves.append(self._centred(curve, feature, leaf.rule))
-            terms = FeatureTerms(feature, curves, partition.leaves, whole)
-            self._parts[feature, partition] = self._measured(terms)
-        return self._parts[feature, partition]
+                regions[leaf.rule.contains(self._X)] = len(curves)
+                read = self._effect._rows(leaf.rule)
+                curves.append(self._effect._local(feature).curve(read) if len(read) else curves[0])
+            part = self._parts[feature, partition] = self._centred(feature, curves, regions)
+        return part
 
-    def _measured(self, terms: FeatureTerms) -> _Part:
-        amounts, regions = terms.contribution(self._X), terms.regions(self._X) + 1
-        if terms.leaves and (unclaimed := regions == 0).any():
-            mean = float(np.average(amounts[unclaimed], weights=self._weights[unclaimed]))
-            terms = replace(terms, fallback=terms.fallback.shifted(-mean))
-            amounts[unclaimed] -= mean
-        return _Part(terms, amounts, regions)
+    def _centred(self, feature: int, curves: list[Curve], regions: NDArray[np.intp]) -> _Part:
+        x, amounts, means = self._X[:, feature], np.zeros(len(regions)), []
+        for region, curve in enumerate(curves):
+            learned = np.isin(x, curve.x) if curve.kind == "levels" else ~np.isnan(x)
+            if curve.missing is not None:
+                learned |= np.isnan(x)
+            own = learned & (regions == region)
+            # A curve whose region has no rows is centred over all.
+            rows = np.flatnonzero(own if own.any() else learned)
+            values, shares = curve(x[rows]), self._shares[rows]
+            means.append(float((values * shares).sum() / (shares.sum() or 1.0)))
+            if own.any():
+                amounts[rows] = values - means[-1]
+        return _Part(curves, means, amounts, regions)
 
-    def _centred(self, curve: Curve, feature: int, rule: Rule) -> Curve:
-        """`curve`, averaging zero in its region, which is also what a level it lacks takes."""
-        x = self._X[:, feature]
-        rows = rule.contains(self._X)
-        if curve.kind == "levels":
-            rows &= np.isin(x, curve.x) | np.isnan(x)
-        if curve.missing is None:
-            rows &= ~np.isnan(x)
-        if rows.any():
-            curve = curve.shifted(-float(np.average(curve(x[rows]), weights=self._weights[rows])))
-        return replace(curve, other=0.0)
-
-    def _mean_square(self, values: Floats) -> float:
-        return float(np.average(values**2, weights=self._weights))
+    def _average(self, values: Floats) -> float:
+        # Not a dot product, whose rounding would depend on the number of threads.
+        return float((values * self._shares).sum())

@@ -153,7 +153,9 @@ class Effect(ABC):
         return self._table.take(np.sort(rng.choice(len(self.data), self._most_rows, replace=False)))
 
     def _rows(self, rule: Rule | None) -> Rows:
-        return np.flatnonzero((rule or Rule({})).contains(self._sample.X)).astype(np.uintp)
+        if rule is None:
+            return np.arange(len(self._sample.X), dtype=np.uintp)
+        return np.flatnonzero(rule.contains(self._sample.X)).astype(np.uintp)
 
     def _has_missing(self, feature: int) -> bool:
         return bool(np.isnan(self.data[:, feature]).any())

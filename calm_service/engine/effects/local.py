@@ -55,7 +55,8 @@ class IceCurves(LocalEffects):
     is_category: bool
 
     def curve(self, rows: Rows) -> Curve:
-        mean = np.average(self.values[rows], axis=0, weights=self.weights[rows])
+        weights = self.weights[rows]
+        mean = np.einsum("r,rc->c", weights / weights.sum(), self.values[rows])
         if not len(self.grid):
             return Curve.constant(0.0)
         missing = mean[-1] if self.has_missing else None

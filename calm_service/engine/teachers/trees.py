@@ -93,17 +93,17 @@ class _XGBoost(TreeTeacher):
         if not plain or model.feature_types or not np.isnan(model.missing):
             return None
         stored = json.loads(model.get_booster().save_raw("json"))
-        nodes: list[tuple[int, float, list[int]]] = []
-        roots = []
-        for tree in stored["learner"]["gradient_booster"]["model"]["trees"]:
-            roots.append(root := len(nodes))
-            fields = zip(*(tree[name] for name in _NODE_FIELDS), strict=True)
-            for own, (feature, value, left, right, missing_left) in enumerate(fields):
-                if left < 0:
-                    feature, left, right = 0, own, own
-                following = (left, right, left if missing_left else right)
-                nodes.append((feature, value, [root + node for node in following]))
-        return partition.Forest(nodes, roots)
+        trees = stored["learner"]["gradient_booster"]["model"]["trees"]
+        features, values, left, right, missing_left = (
+            np.concatenate([tree[name] for tree in trees]) for name in _NODE_FIELDS
+        )
+        sizes = [len(tree["left_children"]) for tree in trees]
+        roots = np.cumsum(sizes) - sizes
+        following = np.array([left, right, np.where(missing_left, left, right)])
+        following = np.where(left < 0, np.arange(len(left)), following + np.repeat(roots, sizes))
+        splits = np.where(left < 0, 0, features).tolist(), values.tolist()
+        nodes = zip(*splits, zip(*following.tolist(), strict=True), strict=True)
+        return partition.Forest(list(nodes), roots.tolist())
 
 
 def histogram_boosting(task: Task, **params: Any) -> TreeTeacher:
