@@ -91,7 +91,7 @@ class Booster:
 
     def fit(self, partitions: Mapping[int, Partition]) -> ModelTerms:
         """Fit curves in these regions, centred over the rows."""
-        split = {j: partition for j, partition in partitions.items() if partition.leaves}
+        split = {j: partition for j, partition in partitions.items() if len(partition.leaves) > 1}
         regions = {j: (region_of_rows(p, self._coded), len(p.leaves)) for j, p in split.items()}
         intercept, curves = self.fit_regions(regions)
         features = [

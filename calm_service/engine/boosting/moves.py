@@ -67,7 +67,10 @@ class Moves:
             (j, k), root, depth = pair, self._splitter.root, self._limits.depth
             grow, tree = self._splitter.grown, self._tree(j)
             found = [grow(residuals, j, tree, [k], depth, least)]
-            if tree is not root:
+            if tree is root:
+                # One split alone competes too, so that needless ones do not ride in on it.
+                found.append(grow(residuals, j, root, [k], 1, least))
+            else:
                 # Growing afresh moves thresholds, reorders splits and drops those not needed.
                 merged, by = bags.residuals(j), sorted(tree.conditioning | {k})
                 for start in (root, grow(merged, j, root, [k], 1, least)):

@@ -1,5 +1,6 @@
 """Choosing regions step by step, by what they save of the loss on held-out rows."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -22,7 +23,10 @@ LEAST_SHARE = 0.001
 # choice. Both were set on generated tables that have no regions.
 BASE_PRICE = 8.0
 PRICE_PER_NAT = 5.0
-NET = 0.0
+# Where steps keep being real, the next one more likely is: so many nats off for each e-fold.
+RELIEF = 2.0
+# Between trials that pass, a nat of choice counts for so much noise, and the simpler tree wins.
+PARSIMONY = 3.0
 
 
 @dataclass(frozen=True)
@@ -64,12 +68,13 @@ class Search:
     def __init__(self, bags: boosting.Bags, target: Target, moves: Moves, trainer: Trainer) -> None:
         self._bags, self._target, self._moves, self._trainer = bags, target, moves, trainer
         self._loss = self._target.deviance(bags.held_out_losses())
+        self._steps: list[SearchStep] = []
 
     def run(self, offers: Sequence[Move], report: Callable[[float], None]) -> SearchResult:
         """Take the best move, of its own and the `offers`, until none is good enough."""
         null_loss = self._target.mean_loss(self._loss)
         additive_loss = loss = self._refit(0.6 * RATE, lambda: report(0.0))
-        steps: list[SearchStep] = []
+        steps = self._steps
 
         def tick() -> None:
             report(1 - 0.9 ** (len(steps) + 1))
@@ -117,7 +122,8 @@ class Search:
         bags.set_regions(move.feature, move.tree.rows, len(move.tree.regions))
         gain = self._loss - self._target.deviance(self._trainer.boost(bags, TRIAL_ROUNDS, RATE))
         noise, choices = bags.noise_where_changed(self._bags), self._moves.choices(move)
-        price = noise * (BASE_PRICE + PRICE_PER_NAT * max(choices, 0))
+        nats = choices - RELIEF * math.log(max(len(self._steps), 1))
+        price = noise * (BASE_PRICE + PRICE_PER_NAT * max(nats, 0))
         if gain > max(price, LEAST_SHARE * self._loss):
-            return _Trial(move, bags, gain - NET * noise * choices)
+            return _Trial(move, bags, gain - PARSIMONY * noise * choices)
         return None

@@ -4,89 +4,16 @@
 use std::sync::Arc;
 
 use super::learners::Axis;
+use super::loss::{Loss, Target};
 use super::term::{Pace, Term};
 use super::trees::Residuals;
 use super::wide::{BAGS, Cell, Sums, Wide};
-use crate::math::exp_nonpositive;
 use crate::simd::Backend;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Loss {
-    Squared,
-    Logistic,
-}
-
-/// What is known of a row.
-#[derive(Clone, Copy)]
-pub struct Target {
-    pub y: f32,
-    pub weight: f32,
-    /// The bag that holds the row out.
-    pub bag: u8,
-}
-
-impl Target {
-    #[inline(always)]
-    fn lane(self) -> usize {
-        usize::from(self.bag) % BAGS
-    }
-}
 
 /// A Newton step on the log-odds overshoots where the probability is near 0 or 1.
 const LOGISTIC_REACH: f32 = 2.0;
 /// How many turns a term sits out once the held-out rows refuse its step.
 const REST: u8 = 2;
-
-impl Loss {
-    /// A change of score, in the form that `moved` takes.
-    #[inline(always)]
-    fn prepared(self, change: Wide) -> Wide {
-        let exp = |x: f32| {
-            let small = exp_nonpositive(-f64::from(x.abs().min(60.0))) as f32;
-            if x < 0.0 { small } else { 1.0 / small }
-        };
-        match self {
-            Self::Squared => change,
-            Self::Logistic => Wide::from_fn(|bag| exp(change.0[bag])),
-        }
-    }
-
-    /// A row's state is its score or, so that no exponential is taken per row, its odds.
-    #[inline(always)]
-    fn moved(self, state: Wide, change: Wide) -> Wide {
-        match self {
-            Self::Squared => state + change,
-            Self::Logistic => state * change,
-        }
-    }
-
-    #[inline(always)]
-    fn derivatives(self, state: Wide, target: Target) -> Sums {
-        let (y, weight) = (Wide::all(target.y), Wide::all(target.weight));
-        match self {
-            Self::Squared => Sums { g: (y - state) * weight, h: weight },
-            Self::Logistic => {
-                let q = Wide::all(1.0) / (state + 1.0);
-                let p = Wide::all(1.0) - q;
-                Sums { g: (y - p) * weight, h: p * q * weight }
-            }
-        }
-    }
-
-    /// The derivatives in the bag that holds the row out.
-    #[inline(always)]
-    fn held_out(self, state: Wide, target: Target) -> (f64, f64) {
-        let sums = self.derivatives(Wide::all(state.0[target.lane()]), target);
-        (f64::from(sums.g.0[0]), f64::from(sums.h.0[0]))
-    }
-
-    fn value(self, state: f32, y: f32) -> f32 {
-        match self {
-            Self::Squared => (y - state) * (y - state),
-            Self::Logistic => (1.0 + if y > 0.5 { 1.0 / state } else { state }).min(1e30).ln(),
-        }
-    }
-}
 
 #[derive(Clone)]
 pub struct Bags {
@@ -276,4 +203,64 @@ fn pass(
         cells[index] = Cell { train: cell.train.minus(cell.held), held: cell.held };
     }
     histogram.truncate(size);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ROWS: usize = 900;
+
+    /// Bags on a number of 30 bins, in three regions, and a category of 4.
+    fn boosted(loss: Loss) -> Bags {
+        let mut random = fastrand::Rng::with_seed(0);
+        let [number, level, region] =
+            [30, 4, 3].map(|count| (0..ROWS).map(|_| random.u32(..count)).collect::<Arc<_>>());
+        let target = |row: usize| Target {
+            y: f32::from(number[row] * region[row] + 5 * level[row] > random.u32(..40)),
+            weight: 0.5 + random.f32(),
+            bag: (row % BAGS) as u8,
+        };
+        let targets = (0..ROWS).map(target).collect();
+        let values = (0..30_u8).map(|bin| f32::from(bin) / 29.0).collect();
+        let features = [(Axis::new(values, 30, 0), number), (Axis::new(vec![], 4, 0), level)];
+        let mut bags = Bags::new(loss, targets, 0.25, features.into_iter());
+        bags.boost(5, 0.5, Backend::available()[0]);
+        bags.set_regions(0, &region.iter().map(|&region| region as u8).collect::<Vec<_>>(), 3);
+        bags.boost(9, 0.5, Backend::available()[0]);
+        bags
+    }
+
+    /// A row's gradient and Hessian, from the curves alone.
+    fn plain(bags: &Bags, row: usize, bag: usize) -> (f32, f32) {
+        let amounts = bags.terms.iter().map(|term| term.curves[term.cells[row] as usize].0[bag]);
+        let (score, Target { y, weight, .. }) = (0.25 + amounts.sum::<f32>(), bags.targets[row]);
+        let p = 1.0 / (1.0 + (-score).exp());
+        match bags.loss {
+            Loss::Squared => (weight * (y - score), weight),
+            Loss::Logistic => (weight * (y - p), weight * p * (1.0 - p)),
+        }
+    }
+
+    #[test]
+    fn a_pass_gives_the_plain_sums_of_the_curves_so_far() {
+        for (loss, feature) in
+            [Loss::Squared, Loss::Logistic].iter().flat_map(|&l| [(l, 0), (l, 1)])
+        {
+            let (bags, mut histogram) = (boosted(loss), Vec::new());
+            let (term, mut states) = (&bags.terms[feature], bags.states.clone());
+            let nothing = vec![loss.prepared(Wide::ZERO); term.curves.len()];
+            pass(loss, &bags.targets, &mut states, (&term.cells, &nothing), term, &mut histogram);
+            assert!(term.curves.iter().any(|value| value.mean().abs() > 0.05));
+            for (row, bag) in (0..ROWS).flat_map(|row| (0..BAGS).map(move |bag| (row, bag))) {
+                let cell = &mut histogram[term.cells[row] as usize];
+                let sums = if row % BAGS == bag { &mut cell.held } else { &mut cell.train };
+                let (g, h) = plain(&bags, row, bag);
+                sums.g.0[bag] -= g;
+                sums.h.0[bag] -= h;
+            }
+            let left = histogram.iter().flat_map(|c| [c.train.g, c.train.h, c.held.g, c.held.h]);
+            assert!(left.flat_map(|wide| wide.0).all(|value| value.abs() < 1e-3));
+        }
+    }
 }

@@ -3,15 +3,17 @@
 mod bags;
 mod cuts;
 mod learners;
+mod loss;
 mod monotone;
 mod splits;
 mod term;
 mod trees;
 mod wide;
 
-pub use bags::{Bags, Loss, Target};
+pub use bags::Bags;
 pub use cuts::round_cut;
 pub use learners::Axis;
+pub use loss::{Loss, Target};
 pub use splits::{Coarse, MAX_SIDES, Test};
 pub use trees::{Growth, Residuals, Split};
 pub use wide::BAGS;

@@ -246,3 +246,36 @@ fn multiple<'a>(pairs: impl Iterator<Item = (&'a Pair, &'a f64)>) -> f64 {
     }
     g / h
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_best_parting_is_the_one_that_a_plain_search_finds() {
+        let mut random = fastrand::Rng::with_seed(0);
+        let [own, side] =
+            [3, 6].map(|bins| (0..6000).map(|_| random.u8(..bins)).collect::<Vec<_>>());
+        let rows: Vec<_> = (0..6000).collect();
+        for (ordered, truth) in [(true, 0b00_0011_u64), (false, 0b01_0010)] {
+            let wanted = |(&own, &side): (&u8, &u8)| {
+                f32::from(own) * f32::from(truth >> side & 1 == 1) + random.f32()
+            };
+            let g = own.iter().zip(&side).map(wanted).collect();
+            let residuals = Residuals { g, h: vec![1.0; 6000] };
+            let explained = |left: u64| {
+                let mut sums = [Pair::default(); 6];
+                for ((&own, &side), &g) in own.iter().zip(&side).zip(&residuals.g) {
+                    sums[2 * usize::from(own) + (left >> side & 1) as usize].add(g, 1.0);
+                }
+                sums.iter().map(|sum| sum.g * sum.g / sum.h.max(1.0)).sum::<f64>()
+            };
+            let most = (1..63).map(explained).fold(0.0, f64::max) - explained(0);
+            let (own, side) = (own.clone(), side.clone());
+            let coarse = Coarse { own, own_bins: 3, side, side_bins: 7, ordered };
+            let found = Node::new(&rows, &coarse, &residuals, 10).best_parting(&coarse).unwrap();
+            assert_eq!(found.left, truth);
+            assert!((found.gain / most - 1.0).abs() < 0.005, "{} {most}", found.gain);
+        }
+    }
+}
