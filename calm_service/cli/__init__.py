@@ -1,5 +1,7 @@
 """The `calm` command."""
 
+import atexit
+import gc
 import os
 import pkgutil
 import sys
@@ -42,8 +44,13 @@ def _build_app(first_word: str) -> typer.Typer:
 
 
 def main() -> None:
+    first_word = sys.argv[1] if len(sys.argv) > 1 else ""
+    if first_word != "serve":
+        # Looking for garbage among freshly imported modules takes a quarter of a short run.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
-        _build_app(sys.argv[1] if len(sys.argv) > 1 else "")(prog_name="calm")
+        _build_app(first_word)(prog_name="calm")
     except BrokenPipeError:
         # The reader has gone, as `head` does; Python would complain again when it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -15,6 +15,8 @@ from calm_service.model.arrays import Booleans, frozen_floats
 
 MAX_LEAVES = 64
 
+_BY_NAME = 'to use names, give an estimator plain dicts: partitions={"price": [{"kind": ["bar"]}]}'
+
 
 @dataclass(frozen=True)
 class Interval:
@@ -57,7 +59,10 @@ class LevelSet:
     def __init__(
         self, levels: Iterable[float], missing: bool = False, *, negated: bool = False
     ) -> None:
-        codes = frozenset(frozen_floats(list(levels), "a level set").tolist())
+        values = list(levels)
+        if texts := [value for value in values if isinstance(value, str)]:
+            raise ModelError(f"a LevelSet holds coded values, not {texts[0]!r}; {_BY_NAME}")
+        codes = frozenset(frozen_floats(values, "a level set").tolist())
         vars(self).update(levels=codes, missing=bool(missing), negated=bool(negated))
 
     def contains(self, values: ArrayLike) -> Booleans:
@@ -77,7 +82,7 @@ class Rule:
     def __post_init__(self) -> None:
         for feature, condition in self.conditions.items():
             if not isinstance(feature, int | np.integer) or feature < 0:
-                raise ModelError(f"a rule names a feature by its index, not by {feature!r}")
+                raise ModelError(f"a Rule names a feature by index, not {feature!r}; {_BY_NAME}")
             if not isinstance(condition, Interval | LevelSet):
                 raise ModelError(f"a condition is an Interval or a LevelSet, not {condition!r}")
         copied = {int(feature): condition for feature, condition in self.conditions.items()}

@@ -48,6 +48,14 @@ def _is_categorical(column: Any) -> bool:
     return type(column).__name__ == "Categorical"
 
 
+def _categories(categorical: Any, name: str) -> Source:
+    values = categorical.categories._values
+    # What `pandas.cut` makes is known by its text, such as "(0, 5]".
+    if type(values).__name__ in ("IntervalArray", "PeriodArray"):
+        values = [str(value) for value in values]
+    return as_source(values, name)
+
+
 def as_source(column: Any, name: str) -> Source:
     """Unwrap a series or a list, without converting its values where that can wait."""
     if type(column) is np.ndarray and column.ndim == 1:
@@ -72,7 +80,7 @@ def standardised(source: Source, name: str) -> Any:
     if is_readable(source) or isinstance(source, pa.Array | pa.ChunkedArray):
         return source
     if _is_categorical(source):
-        entries = standardised(as_source(source.categories, name), name)
+        entries = standardised(_categories(source, name), name)
         if isinstance(entries, pa.ChunkedArray):
             entries = entries.combine_chunks()
         codes = pa.array(source.codes, mask=source.codes < 0)
@@ -111,8 +119,7 @@ def buffers(source: Source, name: str) -> NDArray[Any] | Column:
     if is_readable(source):
         return source  # type: ignore[no-any-return]
     if _is_categorical(source):
-        entries = as_source(source.categories._values, name)
-        return Column(source._codes, None, buffers(entries, name))
+        return Column(source._codes, None, buffers(_categories(source, name), name))
     array = standardised(source, name)
     if isinstance(array, pa.ChunkedArray):
         chunks = [chunk for chunk in array.chunks if len(chunk)]

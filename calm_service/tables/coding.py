@@ -74,8 +74,8 @@ def _reason(feature: Feature, fault: int, source: Source, row: int) -> str:
     try:
         cell = source[row]
         value = quoted(cell.as_py() if isinstance(cell, pa.Scalar) else cell)
-    except (pa.ArrowException, ValueError, IndexError):
-        value = "damaged"
+    except (pa.ArrowException, ValueError, IndexError, OverflowError):
+        value = "unreadable"
     if fault == 2:
         return f"is {value}, a level that the model has not seen"
     return f"needs {'UTF-8 text' if feature.kind == 'text' else 'a number'}, but is {value}"

@@ -88,6 +88,10 @@ def test_a_text_level_of_digits_stays_text():
     assert level_of(("007", "8"), [7.0, 8.0]) == [UNSEEN, 1]
 
 
+def test_a_category_made_by_cutting_matches_its_text():
+    assert level_of(("(0, 5]", "(5, 9]"), pd.cut([7, 2, 99], [0, 5, 9])) == [1, 0, MISSING]
+
+
 def test_a_word_for_missing_is_missing_unless_it_is_a_level():
     column = ["NA", "N/A", "null", "?", "", "nan", None, np.nan, pd.NA]
     assert level_of(("NA", "US"), column) == [0] + [MISSING] * 8
@@ -170,6 +174,7 @@ def test_an_exact_name_wins():
         (lambda f: f.assign(hr=pd.Timestamp("2020-01-01")), 'row 0: "hr" needs a number'),
         (lambda f: f.assign(weather=[b"mist", b"\xff", b""]), 'row 1: "weather" needs UTF-8'),
         (lambda f: f.assign(hr=[[1]] * 3), '"hr" holds list'),
+        (lambda f: dict(f) | {"hr": pa.array([2**31 - 1] * 3, pa.date32())}, 'row 0: "hr" needs'),
         (lambda f: f.assign(hr=1j), '"hr" holds complex128'),
         (lambda f: dict(f) | {"temp": [1]}, '"temp" has 1 rows, but "hr" has 3'),
         (lambda f: dict(f.iloc[0]), '"hr" must be a column'),
