@@ -49,9 +49,9 @@ class Target:
     def path(self) -> Path:
         return Path(self.name).resolve()
 
-    def stream(self) -> Path | int:
+    def stream(self) -> int:
         if self.name not in (STANDARD_STREAM, "/dev/stdout"):
-            return Path(self.name)
+            return os.open(self.name, os.O_WRONLY)
         sys.stdout.flush()
         return os.dup(sys.stdout.fileno())
 

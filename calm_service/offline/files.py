@@ -66,7 +66,11 @@ def score_files(
 
     pipeline = Pipeline(scorer, options, keep, set_aside=aside is not None)
     job = Job(pipeline, sources, aside, _by_size(sources, progress or (lambda _: None)))
-    summary = job.to_folder(os.fspath(output), targets) if to_folder else job.to_file(targets[0])
+    if to_folder:
+        origin = str(source if sources[0].filesystem else Path(source).absolute())
+        summary = job.to_folder(os.fspath(output), targets, origin)
+    else:
+        summary = job.to_file(targets[0])
     summary.seconds = time.perf_counter() - started
     return summary
 

@@ -1,5 +1,6 @@
 """Running a pipeline over files, so that the output appears whole and finished work is kept."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -16,7 +17,6 @@ from calm_service.offline.summary import JobSummary
 from calm_service.offline.workspace import Workspace, flush, open_workspace, part_key
 from calm_service.offline.writers import Form, TableWriter, open_writer
 from calm_service.storage.file import atomic_write
-from calm_service.tables.columns import folded
 from calm_service.tables.files import naming_file
 from calm_service.tables.sources import Source
 
@@ -46,7 +46,7 @@ class Job:
             draft.replace(target.path)
         return total
 
-    def to_folder(self, name: str, targets: Sequence[Target]) -> JobSummary:
+    def to_folder(self, name: str, targets: Sequence[Target], origin: str) -> JobSummary:
         folder = Path(name).resolve()
         # A folder that is there may be a mount point, from beside which nothing can be renamed.
         hidden = folder.with_name(f".{folder.name}{_HIDDEN}")
@@ -56,19 +56,15 @@ class Job:
             before = read_manifest(folder, workspace)
             keys = [self._key(s, t.form) for s, t in zip(self.sources, targets, strict=True)]
             workspace.keep_only(set(keys))
+            # Rejected rows are not kept with the output, so their file is scored again.
+            standing = {(p, e.key): e.summary for p, e in before.items() if not e.summary.rejected}
             entries, total = {}, JobSummary()
             for source, target, key in zip(self.sources, targets, keys, strict=True):
                 path = folder / Path(target.name).relative_to(name)
-                old = before.get(path)
-                # Rejected rows are not kept with the output, so their file is scored again.
-                standing = (
-                    old.summary if old and old.key == key and not old.summary.rejected else None
+                summary = self._part(
+                    source, key, target.form, workspace, standing.get((path, key)), in_folder=True
                 )
-                # A column that the folders spell out would clash with a copy in the file.
-                spelled = set(map(folded, source.partition))
-                shown = tuple(n for n in self.pipeline.keep if folded(n) not in spelled)
-                summary = self._part(source, key, target.form, workspace, shown, standing)
-                entries[path] = Entry(key, replace(summary, resumed_files=0, resumed_rows=0))
+                entries[path] = Entry(origin, key, summary)
                 total += summary
             with self._rejects_writer() as rejects:
                 for key in keys:
@@ -92,7 +88,7 @@ class Job:
         workspace.keep_only(set(keys))
         total = JobSummary()
         for source, key in zip(self.sources, keys, strict=True):
-            total += self._part(source, key, _PART, workspace, self.pipeline.keep)
+            total += self._part(source, key, _PART, workspace)
         with (
             self._rejects_writer() as rejects,
             _naming_output(target.name),
@@ -115,8 +111,8 @@ class Job:
         key: str,
         form: Form,
         workspace: Workspace,
-        keep: tuple[str, ...],
         standing: JobSummary | None = None,
+        in_folder: bool = False,
     ) -> JobSummary:
         """Score a source into the workspace, unless that has been done."""
         if done := workspace.finished(key) or standing:
@@ -127,7 +123,7 @@ class Job:
             rejects = None
             if self.rejects:
                 rejects = files.enter_context(open_writer(workspace.rejects(key), _PART))
-            summary = self.pipeline.run(source, output, rejects, self.progress, keep)
+            summary = self.pipeline.run(source, output, rejects, self.progress, in_folder)
         summary += _escapes(output)
         workspace.finish(key, summary)
         return summary
@@ -138,13 +134,12 @@ class Job:
             yield None
             return
         with _naming_output(target.name), ExitStack() as files:
-            if not target.is_stream:
+            file: Path | int
+            if target.is_stream:
+                file = target.stream()
+            else:
                 target.path.parent.mkdir(parents=True, exist_ok=True)
-            file = (
-                target.stream()
-                if target.is_stream
-                else files.enter_context(atomic_write(target.path))
-            )
+                file = files.enter_context(atomic_write(target.path))
             writer = files.enter_context(open_writer(file, target.form))
             writer.write(no_rejects(self.pipeline.selection.wanted))
             yield writer
@@ -172,4 +167,5 @@ def _naming_output(name: str) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise CalmError(f"{name} cannot be written: {error.strerror or error}") from None
+        reason = os.strerror(error.errno) if error.errno else error
+        raise CalmError(f"{name} cannot be written: {reason}") from None

@@ -12,6 +12,8 @@ _NAME = "_SUCCESS"
 
 @dataclass(frozen=True)
 class Entry:
+    origin: str
+    """The file, folder or glob that the job was given."""
     key: str
     summary: JobSummary
 
@@ -22,7 +24,7 @@ def read_manifest(folder: Path, workspace: Workspace) -> dict[Path, Entry]:
         path = folder / _NAME if (folder / _NAME).exists() else workspace.folder / _NAME
         manifest = json.loads(path.read_bytes())
         return {
-            file: Entry(item["key"], JobSummary(**item["summary"]))
+            file: Entry(item["origin"], item["key"], JobSummary(**item["summary"]))
             for name, item in (manifest["files"] if manifest["version"] == VERSION else {}).items()
             if folder in (file := (folder / name).resolve()).parents
             and _state(file) == item["state"]
@@ -34,7 +36,12 @@ def read_manifest(folder: Path, workspace: Workspace) -> dict[Path, Entry]:
 def publish(
     folder: Path, workspace: Workspace, entries: dict[Path, Entry], before: dict[Path, Entry]
 ) -> None:
-    """Move the parts into place, and take away the results of inputs that are gone."""
+    """Move the parts into place, and take away the results of inputs that are gone.
+
+    What other jobs wrote to the same folder stays.
+    """
+    origins = {entry.origin for entry in entries.values()}
+    entries = {path: old for path, old in before.items() if old.origin not in origins} | entries
     if (folder / _NAME).exists():
         (folder / _NAME).replace(workspace.folder / _NAME)
     for path in before.keys() - entries.keys():

@@ -17,13 +17,15 @@ from calm_service.offline.writers import TableWriter
 from calm_service.scoring.scores import Scores
 from calm_service.tables.blocks import Block, Selection
 from calm_service.tables.coding import bad_rows
+from calm_service.tables.columns import folded
 from calm_service.tables.files import naming_file, numeric_names, read_blocks
 from calm_service.tables.number_marks import as_written
 from calm_service.tables.options import TableOptions
 from calm_service.tables.sources import Source
 
-# Bounds the memory, and is how many requests a worker has at once.
-_BLOCKS_AHEAD = 3
+_SCORING_THREADS = 2
+# Enough to keep the other stages busy while a row group is written. It bounds the memory.
+_BLOCKS_AHEAD = 6
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,14 @@ class Pipeline:
         output: TableWriter,
         rejects: TableWriter | None,
         progress: Callable[[Source, float], None],
-        shown: tuple[str, ...] | None = None,
+        in_folder: bool = False,
     ) -> JobSummary:
-        """`shown` is those of `keep` that go into the output, if not all."""
-        hidden = [] if shown is None else [name for name in self.keep if name not in shown]
+        # A column that the output's folders spell out would clash with a copy in the file.
+        spelled = set(map(folded, source.partition)) if in_folder else set()
+        hidden = [name for name in self.keep if folded(name) in spelled]
         blocks = read_blocks(source, self.options, self.selection)
         summary = JobSummary(files=1)
-        with ThreadPoolExecutor(1) as reading, ThreadPoolExecutor(_BLOCKS_AHEAD) as scoring:
+        with ThreadPoolExecutor(1) as reading, ThreadPoolExecutor(_SCORING_THREADS) as scoring:
             work = (
                 scoring.submit(self._scored, source, block, self._inputs(source, block))
                 for block in blocks

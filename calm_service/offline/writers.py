@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -17,6 +18,9 @@ from calm_service.errors import InputError, quoted
 from calm_service.offline.formulas import defused
 from calm_service.tables.sources import split_name
 from calm_service.tables.text_arrays import text_array
+
+_GROUP_ROWS = 1 << 17
+_GROUP_BYTES = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -37,22 +41,20 @@ class Form:
 
 
 class TableWriter:
-    """The first table fixes the columns' types."""
-
     def __init__(self, sink: Any, form: Form, closing: ExitStack) -> None:
         self.escaped = 0
         """How many cells got an apostrophe."""
         self._sink = sink
         self._form = form
         self._closing = closing
-        self._schema: pa.Schema | None = None
+        self._started = False
 
     def write(self, table: pa.Table) -> None:
-        if self._schema is None:
-            self._schema = pa.schema([field.with_nullable(True) for field in table.schema])
-            self._start(self._schema)
+        if not self._started:
+            self._started = True
+            self._start(pa.schema([field.with_nullable(True) for field in table.schema]))
         if len(table):
-            self._write(_conformed(table, self._schema))
+            self._write(table)
 
     def _start(self, schema: pa.Schema) -> None:
         pass
@@ -115,9 +117,21 @@ class _ParquetWriter(TableWriter):
         repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
         file = parquet.ParquetWriter(self._sink, schema, use_dictionary=repeating)
         self._file = self._closing.enter_context(file)
+        self._group = self._empty = pa.Table.from_batches([], schema)
+        self._closing.callback(self._end_group)
 
     def _write(self, table: pa.Table) -> None:
-        self._file.write_table(table)
+        self._group = pa.concat_tables([self._group, _conformed(table, self._empty.schema)])
+        if len(self._group) >= _GROUP_ROWS or self._group.get_total_buffer_size() >= _GROUP_BYTES:
+            self._end_group()
+
+    def _end_group(self) -> None:
+        group, self._group = self._group, self._empty
+        if len(group):
+            self._file.write_table(group)
+        if isinstance(self._sink, pa.OSFile) and hasattr(os, "posix_fadvise"):
+            # This sets the disk to work now, and shortens the wait for it at the end.
+            os.posix_fadvise(self._sink.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 class _ArrowWriter(TableWriter):
@@ -132,7 +146,7 @@ class _ArrowWriter(TableWriter):
         self._file = self._closing.enter_context(pa.ipc.new_file(self._sink, self._schema))
 
     def _write(self, table: pa.Table) -> None:
-        self._file.write_table(table)
+        self._file.write_table(_conformed(table, self._schema))
 
 
 _WRITERS = {
@@ -147,22 +161,36 @@ _WRITERS = {
 def open_writer(file: Path | int, form: Form) -> Iterator[TableWriter]:
     """A writer to a path, or to an open file descriptor, which it closes."""
     with ExitStack() as closing:
-        sink = closing.enter_context(open(file, "wb"))  # noqa: PTH123 (it may be a descriptor)
+        # pyarrow's own file needs neither the GIL nor a copy, but does not work on a pipe.
+        opened = os.fdopen(file, "wb") if isinstance(file, int) else pa.OSFile(str(file), "wb")
+        sink = closing.enter_context(opened)
         if form.compression:
             sink = closing.enter_context(pa.CompressedOutputStream(sink, form.compression))
         yield _WRITERS[form.format](sink, form, closing)
 
 
 def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """`table` in the types that the file began with, if that changes no value."""
     columns = []
     for column, field in zip(table.columns, schema, strict=True):
-        try:
-            columns.append(column if column.type == field.type else column.cast(field.type))
-        except pa.ArrowException:
+        if column.type != field.type and (column := _cast(column, field.type)) is None:
             raise InputError(
-                f"{quoted(field.name)} is {column.type} here, but was {field.type} in earlier rows"
-            ) from None
+                f"{quoted(field.name)} is {table[field.name].type} here, "
+                f"but was {field.type} in earlier rows"
+            )
+        columns.append(column)
     return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
+    try:
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        cast = column.cast(kind)
+        is_plain = column.type in (kind, pa.null())
+        return cast if is_plain or cast.cast(column.type).equals(column) else None
+    except pa.ArrowException:
+        return None
 
 
 def _without_nan(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Parquet and Arrow IPC, which carry their own types."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 
@@ -11,7 +12,9 @@ from calm_service.tables.sources import Source
 from calm_service.tables.text_arrays import is_text
 
 _BLOCK_ROWS = 1 << 16
-_BLOCK_CELLS = 1 << 20
+_BLOCK_BYTES = 1 << 23
+# Blocks are scored side by side, so each is too small for the kernel to start threads of its own.
+_BLOCK_CELLS = 500_000
 
 
 def read_parquet(source: Source, _: TableOptions, selection: Selection) -> Iterator[Block]:
@@ -32,12 +35,15 @@ def read_parquet(source: Source, _: TableOptions, selection: Selection) -> Itera
         file = parquet.ParquetFile(
             stream,
             metadata=file.metadata,
-            read_dictionary=[c for c in columns if c not in exact and is_text(schema.field(c).type)],
+            read_dictionary=[
+                c for c in columns if c not in exact and is_text(schema.field(c).type)
+            ],
             # A buffer makes it read page by page, not a whole row group at once.
             buffer_size=1 << 16,
             pre_buffer=False,
         )
-        for batch in file.iter_batches(_block_rows(picked), columns=columns, use_threads=False):
+        rows = min(_block_rows(picked), _BLOCK_BYTES // _row_bytes(file.metadata, columns) + 1)
+        for batch in file.iter_batches(rows, columns=columns, use_threads=False):
             done += len(batch)
             yield _block(pa.Table.from_batches([batch]), picked, done / total)
 
@@ -72,6 +78,14 @@ def read_arrow(source: Source, _: TableOptions, selection: Selection) -> Iterato
 
 def _block_rows(picked: dict[str, str]) -> int:
     return min(_BLOCK_ROWS, _BLOCK_CELLS // max(len(picked), 1) + 1)
+
+
+def _row_bytes(metadata: Any, columns: list[str]) -> int:
+    """About how much a row of these columns takes, by the first row group."""
+    group = metadata.row_group(0)
+    chunks = map(group.column, range(group.num_columns))
+    read = (c for c in chunks if {c.path_in_schema, c.path_in_schema.split(".")[0]} & {*columns})
+    return int(sum(c.total_uncompressed_size for c in read) // max(group.num_rows, 1) + 1)
 
 
 def _block(table: pa.Table, picked: dict[str, str], progress: float) -> Block:

@@ -6,6 +6,7 @@ standard library's reader, which is slower, but can say which row is blank or br
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -22,30 +23,27 @@ from calm_service.tables.number_marks import NumberMarks
 from calm_service.tables.options import TableOptions
 from calm_service.tables.sources import Source
 from calm_service.tables.text_arrays import text_array
-from calm_service.tables.text_lines import ROW_LIMIT, TextLines, open_text
+from calm_service.tables.text_lines import ROW_LIMIT, TOO_LONG, TextLines, open_text
 
 _HEAD_LINES = 100
 
 
 def read_csv(source: Source, options: TableOptions, selection: Selection) -> Iterator[Block]:
-    csv.field_size_limit(max(csv.field_size_limit(), ROW_LIMIT))
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * ROW_LIMIT))
     with open_text(source, options.encoding) as file:
         for _ in islice(iter(file.line, ""), options.skip or 0):
             pass
-        try:
-            text = file.block().removeprefix("\ufeff")
-            head = list(islice(io.StringIO(text, newline=""), _HEAD_LINES))
-            layout = find_layout(head, options, selection.wanted)
-            splitter = Splitter(layout, _picked(layout, selection))
-            marks = NumberMarks(options, layout.separator)
-            text = text[sum(map(len, head[: layout.first_line])) :]
-            while True:
-                block = splitter.regular(text) or splitter.careful(text, file)
-                yield replace(block, marks=marks, progress=file.progress)
-                if not (text := file.block()):
-                    return
-        except csv.Error as error:
-            raise InputError(f"a quote is not closed, or a cell is too long: {error}") from None
+        text = file.block().removeprefix("\ufeff")
+        head = list(islice(io.StringIO(text, newline=""), _HEAD_LINES))
+        layout = find_layout(head, options, selection.wanted)
+        splitter = Splitter(layout, _picked(layout, selection))
+        marks = NumberMarks(options, layout.separator)
+        text = text[sum(map(len, head[: layout.first_line])) :]
+        while True:
+            block = splitter.regular(text) or splitter.careful(text, file)
+            yield replace(block, marks=marks, progress=file.progress)
+            if not (text := file.block()):
+                return
 
 
 def _picked(layout: Layout, selection: Selection) -> dict[str, int]:
@@ -64,7 +62,7 @@ class Splitter:
         self._layout = layout
         self._picked = picked
         self._width = len(layout.names)
-        self._filler = b' \t\r\n"' + layout.separator.encode()
+        self._filler = b' \t"' + layout.separator.encode()
         # A last row of our own, which a quote left open would swallow.
         self._sentinel = layout.separator.join("0" * self._width).encode() + b"\n"
 
@@ -107,15 +105,13 @@ class Splitter:
         return Block(table.rename_columns(list(self._picked)))
 
     def _has_blank_row(self, data: bytes, ends: NDArray[np.intp]) -> bool:
-        """Whether any line is all filler. Most are ruled out by their first few bytes."""
+        """Whether any line is all filler. Most are ruled out by their first byte."""
         codes = np.frombuffer(data, np.uint8)
-        places = np.concatenate([[0], ends[:-2] + 1])
-        is_filler = np.isin(np.arange(256), list(self._filler))
-        while len(places := places[is_filler[codes[places]]]):
-            if np.isin(codes[places], list(b"\r\n")).any():
-                return True
-            places += 1
-        return False
+        starts = np.concatenate([[0], ends[:-2] + 1])
+        first = codes[starts + (codes[starts] == ord('"'))]
+        suspects = starts[np.isin(first, list(self._filler + b"\r\n"))]
+        blank = re.compile(b"[%b]*[\r\n]" % re.escape(self._filler))
+        return any(blank.match(data, start) for start in suspects.tolist())
 
     def careful(self, text: str, file: TextLines) -> Block:
         """The rows that start in `text`. The last may go on in `file`."""
@@ -133,7 +129,10 @@ class Splitter:
         rows: list[list[str | None]] = []
         broken, blank = {}, 0
         while (start := reader.line_num) < count:
-            cells = next(reader)
+            try:
+                cells = next(reader)
+            except csv.Error:
+                raise InputError(f"a quote is not closed, or {TOO_LONG}", len(rows)) from None
             raw = lines[start : reader.line_num]
             if reader.line_num > start + 1:
                 self._check_quotes(raw, len(rows))

@@ -24,7 +24,7 @@ def inferred(name: str, text: pa.ChunkedArray, plain: pa.ChunkedArray, may_mix: 
     Numbers with some other text among them are an error unless `may_mix`: one stray cell would
     otherwise turn a measurement into a category.
     """
-    text = compute.utf8_trim_whitespace(text)
+    text = compute.utf8_normalize(compute.utf8_trim_whitespace(text), "NFC")
     text = compute.if_else(compute.equal(text, ""), None, text).combine_chunks()
     values = text.unique().drop_null()
     if len(values) and _share(values, "(?i)^(true|false)$") == 1:

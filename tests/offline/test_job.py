@@ -121,12 +121,37 @@ def test_a_second_run_scores_only_what_changed_and_drops_what_is_gone():
     assert Path("out/_notes").read_text() == "mine"
 
 
+def test_jobs_on_different_inputs_can_fill_one_folder():
+    for day in ("monday", "tuesday"):
+        FRAME.to_csv(f"{day}.csv")
+        score_files(MODEL, f"{day}.csv", "out/")
+    assert sorted(p.name for p in Path("out").iterdir()) == [
+        "_SUCCESS",
+        "monday.csv",
+        "tuesday.csv",
+    ]
+    assert score_files(MODEL, "monday.csv", "out/").resumed_files == 1
+
+
+def test_a_kept_column_is_never_changed_to_fit_an_earlier_files_type():
+    change_a_file("US", id="007")
+    with pytest.raises(InputError, match=r'US/0.parquet: "id" is \w*string here, but was int64'):
+        score_files(MODEL, "in", "out.parquet", keep=["id"])
+    score_files(MODEL, "in", "out.csv", keep=["id"])
+    assert Path("out.csv").read_text().splitlines()[-1].startswith("007,")
+
+
 def test_a_manifest_of_the_first_version_is_understood():
     old = Path("out/old.parquet")
     old.parent.mkdir()
     old.write_bytes(b"rows")
     os.utime(old, ns=(0, 10**18))
-    entry = {"key": "0f", "summary": {"rows": 1, "files": 1}, "state": [4, 10**18]}
+    entry = {
+        "origin": str(Path("in").absolute()),
+        "key": "0f",
+        "summary": {"rows": 1, "files": 1},
+        "state": [4, 10**18],
+    }
     Path("out/_SUCCESS").write_text(json.dumps({"version": 1, "files": {"old.parquet": entry}}))
     score_files(MODEL, "in", "out")
     assert not old.exists()
@@ -154,12 +179,13 @@ def test_two_inputs_cannot_share_an_output():
 
 
 @pytest.mark.parametrize("output", ["out", "out.csv", "out.csv.gz", "out.parquet", "out.arrow"])
-def test_running_out_of_room_is_one_line_and_leaves_nothing(run_calm, output):
+def test_running_out_of_room_is_one_line_and_leaves_nothing(run_calm, output, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # The limit would cut that short too.
+
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
 
-    source = "in" if output == "out" else "in/country=DE/*"
-    Path("in/country=DE/0.parquet").unlink()
+    source = "in" if output == "out" else "in/country=DE/0.parquet"
     FRAME.to_parquet("in/country=DE/0.parquet")
     done = run_calm("score", "model.calm", source, "-o", output, preexec_fn=limit)
     assert (done.returncode, done.stderr) == (

@@ -125,6 +125,10 @@ def test_types_are_inferred_for_fitting_and_identifiers_stay_text(read):
     assert type(columns["n"][0]) is int
 
 
+def test_an_accent_gives_one_level_however_it_is_encoded(read):
+    assert len(set(read("city,n\nOrle\u0301ans,1\nOrl\u00e9ans,2\n", None)["city"])) == 1
+
+
 def test_one_stray_cell_does_not_turn_a_measurement_into_a_category(read):
     text = "x,y\n1,a\n2,b\n3+,c\n"
     with pytest.raises(InputError, match=r'row 3: "x" needs a number, but is "3\+"'):
