@@ -1,0 +1,88 @@
+"""Scoring on Spark and Ray, against the same job with a function that does nothing."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import calm_service as calm
+from benchmarks.clusters import local_ray, local_spark
+from benchmarks.measure import Figure, paired, report
+from benchmarks.peers import cached_peer
+from benchmarks.score_files import PIECE, rate, resampled
+
+TITLE = "Spark and Ray"
+METHOD = (
+    "Each job reads 4M rows of Bike from Parquet, adds the score columns, and writes Parquet, on "
+    "two local workers. The function that does nothing gets the same Arrow batches, and hands "
+    "back one of their columns in the place of the scores. Rates are medians of three runs."
+)
+FILES = 8
+
+
+def no_scores(temperature: pa.Array) -> dict[str, pa.Array]:
+    flags = pa.array(np.zeros(len(temperature), np.int8))
+    return {"prediction": temperature, "score": temperature, "flags": flags}
+
+
+def on_spark(model: calm.Model, source: str, output: str) -> tuple[float, float]:
+    from pyspark.sql.functions import arrow_udf
+
+    from calm_service.offline.spark import score
+
+    place = model.input_names.index("temp")
+
+    def nothing(*columns: pa.Array) -> pa.Array:
+        added = no_scores(columns[place])
+        return pa.StructArray.from_arrays(list(added.values()), list(added))
+
+    with local_spark() as spark:
+        frame = spark.read.parquet(source)
+        function = arrow_udf(nothing, "prediction double, score double, flags byte")
+        idle = frame.withColumn("s", function(*model.input_names)).select("*", "s.*").drop("s")
+        return paired(
+            lambda: score(frame, model).write.parquet(output, mode="overwrite"),
+            lambda: idle.write.parquet(output, mode="overwrite"),
+            repeats=3,
+        )
+
+
+def on_ray(model: calm.Model, source: str, output: str) -> tuple[float, float]:
+    def nothing(batch: pa.Table) -> pa.Table:
+        added = no_scores(batch["temp"])
+        return pa.table([*batch.columns, *added.values()], [*batch.column_names, *added])
+
+    with local_ray() as ray:
+        from calm_service.offline.ray import score
+
+        def run(step) -> None:
+            shutil.rmtree(output, ignore_errors=True)
+            step(ray.data.read_parquet(source)).write_parquet(output)
+
+        options = {"batch_format": "pyarrow", "batch_size": None, "zero_copy_batch": True}
+        return paired(
+            lambda: run(lambda rows: score(rows, model)),
+            lambda: run(lambda rows: rows.map_batches(nothing, **options)),
+            repeats=3,
+        )
+
+
+def measure() -> Iterable[Figure]:
+    model, piece = calm.import_model(cached_peer("bike").estimator), resampled("bike", PIECE)
+    with tempfile.TemporaryDirectory() as source, tempfile.TemporaryDirectory() as output:
+        for part in range(FILES):
+            pq.write_table(piece, Path(source, f"{part}.parquet"))
+        for name, engine in (("Spark", on_spark), ("Ray", on_ray)):
+            ours, theirs = engine(model, source, f"{output}/scored")
+            against = f"doing nothing: {rate(FILES * PIECE, theirs)}"
+            yield Figure(
+                name, rate(FILES * PIECE, ours), against, 100 * theirs / ours, 80, unit="%"
+            )
+
+
+if __name__ == "__main__":
+    report(__name__)
