@@ -34,6 +34,15 @@ def test_the_fit_agrees_with_one_masked_pass_for_each_category(categories, each)
     np.testing.assert_allclose(ours, plain, rtol=1e-5)
 
 
+@pytest.mark.parametrize("scale", [0.05, 1, 8, 100])
+def test_the_search_ends_where_all_forty_golden_steps_would_however_much_is_clamped(scale):
+    rng, plain = np.random.default_rng(0), PlainAnchor(np)
+    for rows in rng.integers(1, 12, 150):
+        z = rng.normal(0, scale, rows)
+        y = ((z > 0) ^ (rng.random(rows) < 0.2)).astype(float)
+        assert AnchorCalibrator().fit(z, y).T_global == pytest.approx(plain.temperature(z, y), 1e-4)
+
+
 def test_no_anchors_undo_the_fit():
     fit = AnchorCalibrator().fit([1.0, -2.0], [0, 1], ["a", "b"]).fit([], [], [])
     assert (fit.T_global, fit.bias_global, fit.T_by_cat, fit.bias_by_cat) == (1, 0, {}, {})

@@ -5,3 +5,4 @@ pub mod groups;
 pub mod histogram;
 mod likelihood;
 pub mod shrinkage;
+mod temperature;
