@@ -16,6 +16,7 @@ from calm_service.model.arrays import Floats
 from calm_service.scoring.model import Model, _from_bytes
 from calm_service.storage.feedback import Batch, Status
 from calm_service.storage.feedback_window import Receipt as Receipt
+from calm_service.tables.columns import all_columns
 
 
 @dataclass(frozen=True)
@@ -158,6 +159,9 @@ def _category_message(name: str, tallies: Floats, line: tuple[float, float]) -> 
 def _texts(column: Any) -> list[str]:
     if isinstance(column, list) and set(map(type, column)) == {str}:
         return column
-    values, places = distinct_values(flat(column))
+    (column,) = all_columns({"ids": flat(column)})
+    if getattr(column, "type", None) == pa.uuid():
+        return list(map(spelled, column.to_pylist()))
+    values, places = distinct_values(column)
     texts = values if set(map(type, values)) == {str} else list(map(spelled, values))
     return np.array(texts, object)[places].tolist()  # type: ignore[no-any-return]

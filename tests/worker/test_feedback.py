@@ -92,6 +92,10 @@ def test_labels_sent_back_with_raw_scores_correct_their_category(client, worker)
     assert (namibia.events, namibia.positives) == (rows.sum(), labels[rows].sum())
     assert namibia.bias == pytest.approx(2, abs=0.3)
     assert client.score_batch("refused", TABLE).calibrator_revision == 0
+    loss = pytest.approx(client.calibration_state("learns").overall.log_loss_before)
+    wait_until(
+        lambda: worker.metric("calm_calibration_log_loss", model="learns", stage="before") == loss
+    )
 
 
 def test_a_stream_is_learned_in_order_and_no_batch_mixes_revisions(client):

@@ -78,7 +78,7 @@ def calibrate(
         raise CalmError(f"{data} is a model: give a file of labelled rows after it")
     model = load(paths[0]) if paths else None
     if model is not None and model.logit_source is not None:
-        model, source = None, source or model.logit_source
+        source, model = source or model.logit_source, None
     if model is not None and (logit or source):
         raise CalmError("--logit and --source are for a file of logits, with no model")
     if model is not None and model.link != "logit":

@@ -1,0 +1,69 @@
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+import calm_service as calm
+from calm_service.storage import feedback_database
+from calm_service.storage.feedback import Batch
+from calm_service.storage.feedback_errors import NotStored, StoreUnavailable, StoreUnusable
+from calm_service.storage.feedback_ledger import LedgerKey
+from calm_service.worker.learning import Learning, LearningSettings
+from tests.models import churn_model
+from tests.workers import wait_until
+
+
+@pytest.fixture
+def learning(tmp_path, monkeypatch):
+    monkeypatch.setattr(feedback_database, "PATIENCE_SECONDS", 2)
+    with closing(Learning(LearningSettings(str(tmp_path / "state"), refit_seconds=0))) as learning:
+        yield learning
+
+
+def flag_model():
+    curve = calm.Curve([0, 1], [0, 0], "levels")
+    terms = calm.ModelTerms(0.0, "logit", (calm.FeatureTerms(0, (curve,), (), curve),))
+    model = calm.Model(terms, [calm.Feature("member", (False, True))], classes=(0, 1))
+    return model.with_calibrator(calm.StreamingCalibrator(), "member")
+
+
+def taught(learning):
+    learning.attach("flag", 1, model := flag_model())
+    batch = Batch(list(map(str, range(200))), [0] * 200, [1, 0] * 100, ["TRUE", "0"] * 100)
+    learning.store.add(LedgerKey("flag", model.digest), batch)
+    wait_until(lambda: learning.current("flag", model).calibrator_revision)
+    return learning.current("flag", model)
+
+
+def test_no_store_is_made_for_models_that_do_not_learn(learning, tmp_path):
+    learning.attach("churn", 1, model := churn_model())
+    with pytest.raises(NotStored):
+        learning.store.status(LedgerKey("churn", model.digest))
+    assert learning.current("churn", model) is model
+    assert not list(tmp_path.iterdir())
+
+
+def test_feedback_names_a_features_levels_in_any_spelling(learning):
+    member, stranger = taught(learning).predict_proba({"member": [1, 0]})[:, 1]
+    assert member > 0.9 > 0.1 > stranger
+
+
+def test_a_file_that_is_loaded_again_while_the_store_is_down_keeps_its_revision(learning, tmp_path):
+    taught(learning)
+    with closing(sqlite3.connect(tmp_path / "state", 60)) as holder:
+        holder.execute("BEGIN IMMEDIATE")
+        learning.attach("flag", 1, again := flag_model())
+        assert learning.current("flag", again).calibrator_revision == 1
+
+
+def test_a_store_that_cannot_be_used_is_a_bad_load(learning, tmp_path):
+    (tmp_path / "state").mkdir()
+    with pytest.raises(StoreUnusable, match="state: unable to open"):
+        learning.attach("flag", 1, flag_model())
+
+
+def test_calls_give_up_behind_one_that_hangs(learning):
+    refusal = pytest.raises(StoreUnavailable, match="not answering")
+    with ThreadPoolExecutor() as threads, learning.store._database.reading(), refusal:
+        threads.submit(learning.store.ledgers).result()
