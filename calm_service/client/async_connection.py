@@ -10,7 +10,14 @@ import grpc
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 
-from calm_service.client.endpoint import Endpoint, Job, Parse, reply_parser, single_job
+from calm_service.client.endpoint import (
+    ENDING_SECONDS,
+    Endpoint,
+    Job,
+    Parse,
+    reply_parser,
+    single_job,
+)
 from calm_service.client.failures import Attempts, RemoteError, failure
 
 T = TypeVar("T")
@@ -84,6 +91,7 @@ class AsyncConnection(Endpoint):
                         await asyncio.sleep(attempts.pause_after(error))
                 stream.finish_job()
                 yield job, replies
+            await stream.end()
 
     async def _read(self, stream: "_Stream", attempts: Attempts) -> bytes:
         try:
@@ -107,7 +115,7 @@ class _Stream:
         self._room = asyncio.Semaphore(in_flight - 1)
         self._drawn: asyncio.Queue[Job | Exception | None] = asyncio.Queue()
         self._unanswered: deque[Job] = deque()
-        self._outbox: asyncio.Queue[Job] = asyncio.Queue()
+        self._outbox: asyncio.Queue[Job | None] = asyncio.Queue()
         self._drawer = asyncio.create_task(self._draw(jobs))
 
     async def next_job(self) -> Job | None:
@@ -129,6 +137,12 @@ class _Stream:
             self._call = self._stub(metadata=self._metadata)
             self._writer = asyncio.create_task(self._write(self._call, self._outbox))
         return await self._call.read()
+
+    async def end(self) -> None:
+        if self._call is not None:
+            self._outbox.put_nowait(None)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._call.code(), ENDING_SECONDS)
 
     def hang_up(self) -> None:
         if self._writer is not None:
@@ -152,12 +166,13 @@ class _Stream:
             self._drawn.put_nowait(error)
 
     @staticmethod
-    async def _write(call: Any, outbox: "asyncio.Queue[Job]") -> None:
+    async def _write(call: Any, outbox: "asyncio.Queue[Job | None]") -> None:
         # Writing fails once the call has ended, and the reader learns why.
         with suppress(grpc.RpcError, asyncio.InvalidStateError):
-            while True:
-                for request in (await outbox.get()).requests:
+            while job := await outbox.get():
+                for request in job.requests:
                     await call.write(request)
+            await call.done_writing()
 
 
 async def each_of(items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:

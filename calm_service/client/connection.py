@@ -4,7 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import chain
 from queue import SimpleQueue
 from typing import Any, Self
@@ -13,7 +13,14 @@ import grpc
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 
-from calm_service.client.endpoint import Endpoint, Job, Parse, reply_parser, single_job
+from calm_service.client.endpoint import (
+    ENDING_SECONDS,
+    Endpoint,
+    Job,
+    Parse,
+    reply_parser,
+    single_job,
+)
 from calm_service.client.failures import Attempts, RemoteError, failure
 
 _WATCH_SECONDS = 0.05
@@ -79,6 +86,7 @@ class Connection(Endpoint):
                         time.sleep(attempts.pause_after(error))
                 stream.finish_job()
                 yield job, replies
+            stream.end()
 
     def _read(self, stream: "_Stream", attempts: Attempts) -> bytes:
         try:
@@ -132,6 +140,13 @@ class _Stream:
             return reply
         finally:
             self._deadline = None
+
+    def end(self) -> None:
+        """Let the call end well: a proxy would count a cancelled one as a failure."""
+        if self._call is not None:
+            self._outbox.put(None)
+            with suppress(StopIteration, grpc.RpcError):
+                self.read(time.monotonic() + ENDING_SECONDS)
 
     def hang_up(self) -> None:
         call, self._call = self._call, None

@@ -16,6 +16,9 @@ from calm_service.errors import CalmError
 File: TypeAlias = str | os.PathLike[str]
 Parse: TypeAlias = Callable[[bytes], Any]
 
+ENDING_SECONDS = 1.0
+"""How long to wait for a stream's status once every reply has come."""
+
 _OPTIONS = [
     # The worker limits its replies.
     ("grpc.max_receive_message_length", -1),

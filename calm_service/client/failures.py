@@ -10,7 +10,8 @@ from calm_service.errors import CalmError, InputError
 from calm_service.generated import scoring_pb2 as pb
 from calm_service.wire.status import CODES, ERROR_TRAILER, error_text
 
-# How gRPC reports a connection that broke. The worker's own refusals come with a trailer.
+# How gRPC reports a connection that broke. The worker's own refusals come with a trailer, but
+# grpc.aio puts INTERNAL in place of one that meets a write, and only another try shows it.
 _BROKEN = (StatusCode.UNAVAILABLE, StatusCode.CANCELLED, StatusCode.INTERNAL, StatusCode.UNKNOWN)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 

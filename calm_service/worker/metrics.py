@@ -12,6 +12,7 @@ import time
 from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -95,8 +96,10 @@ class Metrics:
         counts = self._own_counts()
         if self._shared:
             draft = self._shared / f"draft-{self._file}"
-            draft.write_text(json.dumps([list(counts.items()), list(self.gauges().items())]))
-            draft.replace(self._shared / self._file)
+            parts = [list(counts.items()), list(self.gauges().items())]
+            with suppress(OSError):  # A full disk is no reason to stop serving.
+                draft.write_text(json.dumps(parts))
+                draft.replace(self._shared / self._file)
 
     def totals(self) -> Numbers:
         """Over all of the worker's processes."""

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 import grpc
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
@@ -78,27 +78,40 @@ class Dispatcher:
             if call.reading:
                 call.reading.cancel()
 
-    async def _unary(self, route: "_Route", _: object, context: Any) -> bytes:
+    async def _unary(self, route: "_Route", requests: object, context: Any) -> bytes | None:
         try:
-            call = self._open(route, context, streaming=False)
-            data = await context.read()
-            if data is grpc.aio.EOF:
-                raise Refusal(StatusCode.INVALID_ARGUMENT, "the call ended without a request")
-            return await self._answer(route, route.parse(data, call), call)
-        except Exception as error:
-            await _abort(context, self._counted(route, error))
+            return await self._answer_one(route, self._open(route, context, streaming=False))
+        except CalmError as error:
+            status = _status(self._counted(route, error))
+        try:
+            await context.abort(*status)
+        finally:
+            # The call keeps the exception that `abort` raises, and so this frame. A cycle
+            # would keep refused requests in memory until the next full collection.
+            del requests, context
+        return None
 
-    async def _stream(self, route: "_Route", _: object, context: Any) -> None:
+    async def _answer_one(self, route: "_Route", call: Call) -> bytes:
+        data = await call.context.read()
+        if data is grpc.aio.EOF:
+            raise Refusal(StatusCode.INVALID_ARGUMENT, "the call ended without a request")
+        return await self._answer(route, route.parse(data, call), call)
+
+    async def _stream(self, route: "_Route", requests: object, context: Any) -> None:
+        call = None
         try:
             call = self._open(route, context, streaming=True)
-        except CalmError as error:
-            await _abort(context, self._counted(route, error))
-        call.reading = asyncio.create_task(context.read())
-        try:
+            call.reading = asyncio.create_task(context.read())
             while await self._answer_next(route, call):
                 call.release()
+        except CalmError as error:
+            code, details, trailers = _status(self._counted(route, error))
+            context.set_code(code)
+            context.set_details(details)
+            context.set_trailing_metadata(trailers)
         finally:
-            call.reading.cancel()
+            if call and call.reading:
+                call.reading.cancel()
 
     async def _answer_next(self, route: "_Route", call: Call) -> bool:
         """False at the stream's end. An idle stream keeps none of this frame's messages alive."""
@@ -108,12 +121,10 @@ class Dispatcher:
         try:
             request = route.parse(data, call)
             reply = await self._answer(route, request, call)
-        except Exception as error:
-            refusal = self._counted(route, error)
+        except CalmError as error:
             if route.method.on_error is None:
-                await _abort(call.context, refusal)
-            reply = route.method.on_error(request, refusal).SerializeToString()
-            del refusal
+                raise
+            reply = route.method.on_error(request, self._counted(route, error)).SerializeToString()
         del data, request
         await call.context.write(reply)
         return True
@@ -128,7 +139,7 @@ class Dispatcher:
                 raise
             data = None
         if data is None:
-            await _abort(call.context, Refusal(StatusCode.UNAVAILABLE, "the worker is stopping"))
+            raise Refusal(StatusCode.UNAVAILABLE, "the worker is stopping")
         if data is not grpc.aio.EOF:
             call.reading = asyncio.create_task(call.context.read())
         return data
@@ -141,14 +152,17 @@ class Dispatcher:
         return self._admission.open(context, streaming=streaming)
 
     async def _answer(self, route: "_Route", request: Any, call: Call) -> bytes:
-        with self._trace(route.name, call) if self._trace else _UNTRACED:
-            reply = await route.method.handle(request, call)
+        try:
+            with self._trace(route.name, call) if self._trace else _UNTRACED:
+                reply = await route.method.handle(request, call)
+        except CalmError:
+            raise
+        except Exception:
+            _log.exception("unexpected failure in %s", route.name)
+            raise Refusal(StatusCode.INTERNAL, "the worker failed: its log has the cause") from None
         return reply if isinstance(reply, bytes) else reply.SerializeToString()
 
-    def _counted(self, route: "_Route", error: Exception) -> CalmError:
-        if not isinstance(error, CalmError):
-            _log.error("unexpected failure in %s", route.name, exc_info=error)
-            error = Refusal(StatusCode.INTERNAL, "the worker failed: its log has the details")
+    def _counted(self, route: "_Route", error: CalmError) -> CalmError:
         code = error.code if isinstance(error, Refusal) else StatusCode.INVALID_ARGUMENT
         self._metrics.count_error(route.name, code.name)
         _log.debug("refused %s with %s", route.name, code.name)
@@ -171,8 +185,7 @@ class _Route:
             raise Refusal(StatusCode.INVALID_ARGUMENT, message) from None
 
 
-async def _abort(context: Any, error: CalmError) -> NoReturn:
+def _status(error: CalmError) -> tuple[StatusCode, str, tuple[tuple[str, bytes]]]:
+    """The code, the details and the trailers."""
     message = error_message(error)
-    trailers = ((ERROR_TRAILER, message.SerializeToString()),)
-    await context.abort(CODES[message.code], error_text(message), trailers)
-    raise AssertionError("abort always raises")
+    return CODES[message.code], error_text(message), ((ERROR_TRAILER, message.SerializeToString()),)

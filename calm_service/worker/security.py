@@ -64,11 +64,12 @@ def check_security(settings: Settings) -> None:
         Tokens(settings.tokens)
     encrypted = server_credentials(settings) is not None
     guarded = encrypted and (settings.tokens or settings.tls_client_ca)
-    if not (guarded or settings.insecure or is_loopback(settings.listen)):
-        raise CalmError(
-            f"{settings.listen} can be reached from other machines: give --tls-cert and "
-            "--tls-key with --tokens or --tls-client-ca, or else --insecure"
-        )
+    for address in filter(None, (settings.listen, settings.metrics_listen)):
+        if not (guarded or settings.insecure or is_loopback(address)):
+            raise CalmError(
+                f"{address} can be reached from other machines: give --tls-cert and "
+                "--tls-key with --tokens or --tls-client-ca, or else --insecure"
+            )
 
 
 def server_credentials(settings: Settings) -> grpc.ServerCredentials | None:

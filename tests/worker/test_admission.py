@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import grpc
 import numpy as np
+import psutil
 import pyarrow as pa
 import pytest
 
@@ -139,3 +140,13 @@ def test_small_work_passes_queued_work_and_cancelled_or_late_work_is_dropped():
     asyncio.run(scenario())
     assert sorted(decoded) == ["large"] * 8 + ["small"]
     assert core.admission.bytes_in_flight == core.admission.open_calls == 0
+
+
+def test_refused_requests_are_not_kept_in_memory(plain_worker, plain_channel):
+    message = pb.ScoreRequest(model="absent", width=1, float64_rows=bytes(8 << 20))
+    process, sizes = psutil.Process(plain_worker.process.pid), []
+    for _ in range(40):
+        with pytest.raises(grpc.RpcError, match="NOT_FOUND"):
+            score_stub(plain_channel)(message)
+        sizes.append(process.memory_info().rss)
+    assert max(sizes) - sizes[0] < 10 * message.ByteSize()

@@ -154,10 +154,11 @@ def test_mutual_tls_refuses_an_absent_or_untrusted_certificate(models, files, me
         assert worker.logs()
 
 
-def check(files, listen, insecure=False, **named):
+def check(files, listen, insecure=False, metrics=None, **named):
     unset = dict.fromkeys(field.name for field in fields(Settings))
     given = {flag: files / name for flag, name in named.items()}
-    check_security(Settings(**unset | given | {"listen": listen, "insecure": insecure}))
+    given |= {"listen": listen, "insecure": insecure, "metrics_listen": metrics}
+    check_security(Settings(**unset | given))
 
 
 @pytest.mark.parametrize("listen", ["0.0.0.0:1", "[::]:1"])
@@ -166,6 +167,8 @@ def test_listening_beyond_loopback_takes_tls_and_authentication_or_insecure(file
     for too_little in ({}, tls, {"tokens": "tokens"}):
         with pytest.raises(CalmError, match="or else --insecure"):
             check(files, listen, **too_little)
+    with pytest.raises(CalmError, match="or else --insecure"):
+        check(files, "127.0.0.1:1", metrics=listen)
     check(files, listen, insecure=True)
     check(files, listen, tokens="tokens", **tls)
     check(files, listen, tls_client_ca="ca.pem", **tls)
