@@ -14,6 +14,7 @@ from calm_service.errors import CalmError
 from calm_service.worker.core import Core
 from calm_service.worker.exposition import serving_http
 from calm_service.worker.feedback import feedback_service
+from calm_service.worker.inference import inference_service
 from calm_service.worker.learning import Learning
 from calm_service.worker.logs import log
 from calm_service.worker.metrics import Metrics, Numbers
@@ -55,7 +56,11 @@ async def run_server(
         trace = stack.enter_context(tracing(settings.otlp_endpoint))
         dispatcher = Dispatcher(core, Tokens(settings.tokens) if settings.tokens else None, trace)
         await repository.start(strict=not restarted)
-        services = [scoring_service(core, settings.workers), feedback_service(learning)]
+        services = [
+            scoring_service(core, settings.workers),
+            feedback_service(learning),
+            inference_service(core),
+        ]
         server, checks = await _listen(settings, dispatcher, services)
         core.ready = True
         on_ready()

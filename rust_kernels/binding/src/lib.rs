@@ -7,6 +7,7 @@ mod inputs;
 mod partition;
 mod scoring;
 mod settings;
+mod tensors;
 mod terms;
 
 use pyo3::prelude::*;
@@ -17,6 +18,7 @@ type Register = fn(&Bound<'_, PyModule>) -> PyResult<()>;
 fn _kernels(module: &Bound<'_, PyModule>) -> PyResult<()> {
     settings::register(module)?;
     inputs::register(module)?;
+    tensors::register(module)?;
     terms::register(module)?;
     scoring::register(module)?;
     let submodules: [(&str, Register); 3] = [

@@ -23,7 +23,7 @@ fn split(mut raw: &[u8], rows: usize, nulls: &[Vec<String>]) -> Result<Vec<Texts
             if !nulls.iter().any(|null| null.as_bytes() == text) {
                 bytes.extend_from_slice(text);
             }
-            offsets.push(bytes.len().cast_signed() as i64);
+            offsets.push(bytes.len() as i64);
         }
     }
     match raw.len() {
