@@ -9,6 +9,8 @@ from statistics import median
 from typing import Any
 from unittest.mock import patch
 
+from xgboost import XGBModel
+
 from benchmarks.measure import Figure, report
 from benchmarks.tables import RealTable, load_table
 from calm_service.engine import estimators, pipeline
@@ -16,25 +18,30 @@ from calm_service.engine import estimators, pipeline
 TITLE = "The paper's pipeline: speed"
 METHOD = (
     "Both packages fit the first fold with an XGBoost teacher, PDP effects and selection by R², "
-    "one after the other. Proposals and selection are timed inside that fit. The teacher and its "
-    "effects are the rest of it, up to the curves. The small tables' times are medians."
+    "in turn. Proposals and selection are timed inside that fit, less any call of the teacher. "
+    "The teacher and its effects are the rest, up to the curves. Small tables' times are medians."
 )
 REPEATS = {"airfoil": 7, "phoneme": 3, "seoul": 1, "bike": 1}
-TARGETS = {"proposals and selection": 10, "teacher and effects": 1}
+PROPOSING, TEACHING = "proposals and selection", "teacher and effects"
+TARGETS = {PROPOSING: 10, TEACHING: 1}
 
 Steps = dict[str, list[tuple[Any, str]]]
 
 
 @contextmanager
 def timing(steps: Steps) -> Iterator[Counter[str]]:
-    """The seconds that the block spends in each step's functions, given as (owner, name)."""
+    """The seconds spent in each step's (owner, name) functions, less those in steps they call."""
     seconds: Counter[str] = Counter()
+    running = ["outside"]
 
     def timed(step: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def run(*args: Any, **kwargs: Any) -> Any:
+            running.append(step)
             start = time.perf_counter()
             result = function(*args, **kwargs)
-            seconds[step] += time.perf_counter() - start
+            spent = time.perf_counter() - start
+            seconds[running.pop()] += spent
+            seconds[running[-1]] -= spent
             return result
 
         return run
@@ -46,15 +53,15 @@ def timing(steps: Steps) -> Iterator[Counter[str]]:
         yield seconds
 
 
-def step_seconds(package: Any, table: RealTable, steps: Steps) -> dict[str, float]:
+def step_seconds(package: Any, table: RealTable, steps: Steps) -> Counter[str]:
     kind = package.CALMClassifier if table.task == "classification" else package.CALMRegressor
     estimator = kind(selection="r2_gain", teacher="xgb", curve_fitter="surrogate")
     train, _ = table.folds()[0]
-    with timing({"fit": [(kind, "fit")], **steps}) as seconds, warnings.catch_warnings():
+    teaching = [(kind, "fit"), (XGBModel, "predict")]
+    with timing({TEACHING: teaching, **steps}) as seconds, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         estimator.fit(table.X.iloc[train], table.y[train])
-    rest = seconds["fit"] - seconds["regions"] - seconds["curves"]
-    return {"proposals and selection": seconds["regions"], "teacher and effects": rest}
+    return seconds
 
 
 def measure() -> Iterable[Figure]:
@@ -62,12 +69,11 @@ def measure() -> Iterable[Figure]:
     from effector import PDP
 
     our_steps = {
-        "regions": [(pipeline.PDP, "find_regions"), (pipeline, "select_by_r2_gain")],
+        PROPOSING: [(pipeline.PDP, "find_regions"), (pipeline, "select_by_r2_gain")],
         "curves": [(pipeline.CurveStep, "fit")],
     }
     their_steps = {
-        # Its `find_regions` calls itself for each feature, so that would count twice.
-        "regions": [(PDP, "_find_regions_plural"), (PDP, "select_regions")],
+        PROPOSING: [(PDP, "find_regions"), (PDP, "select_regions")],
         "curves": [(calm_additive.engine, "fit_partitions")],
     }
     for name, repeats in REPEATS.items():

@@ -18,7 +18,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import calm_service as calm
 from calm_service import CALMClassifier, CALMRegressor
 from calm_service.engine import PDP, fit_chain
-from tests.engine.generated import DrawnLines, regional, shops, truth
+from tests.engine.generated import THRESHOLD, DrawnLines, regional, shops, truth
 
 X, Y = regional()
 FRAME, SALES = shops()
@@ -49,6 +49,17 @@ def test_they_work_in_a_pipeline_a_grid_search_and_a_calibration():
     assert (
         CalibratedClassifierCV(CALMClassifier(), cv=2).fit(FRAME, labels).score(FRAME, labels) > 0.9
     )
+
+
+@pytest.mark.parametrize("selection", ["loss", "r2_gain"])
+@pytest.mark.parametrize("kind", [CALMRegressor, CALMClassifier])
+def test_both_searches_find_the_conditioning_feature_and_its_threshold(kind, selection):
+    X, y = regional(3000)
+    estimator = kind(selection=selection).fit(X, y if kind is CALMRegressor else y > 0)
+    conditions = [leaf.rule.conditions[1] for leaf in estimator.partitions_[0].leaves]
+    assert min(abs(condition.lo - THRESHOLD) for condition in conditions) < 0.1
+    assert estimator.chain_.final.partitions == estimator.partitions_
+    assert estimator.chain_.final.r2 > estimator.chain_.gam.r2 + 0.2
 
 
 def test_the_same_seed_gives_the_same_model_on_any_thread_count():

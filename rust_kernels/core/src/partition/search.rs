@@ -3,6 +3,9 @@
 use super::LocalEffects;
 use crate::threads;
 
+/// Fewer rows, over all conditioners, are summed sooner than a thread starts.
+const ROWS_A_THREAD: usize = 20_000;
+
 /// A feature that a rule may look at, with each row's value reduced to one of `count` buckets.
 /// The bucket numbered `count` holds the missing values.
 pub struct Conditioner<'a> {
@@ -31,6 +34,8 @@ pub fn best_split(
     min_rows: usize,
     threads: usize,
 ) -> Option<Split> {
+    let rows: usize = regions.iter().map(|rows| rows.len()).sum();
+    let threads = threads.min(1 + rows * conditioners.len() / ROWS_A_THREAD);
     let splits = threads::map(threads, conditioners.iter().enumerate(), |(index, conditioner)| {
         let mut scores = vec![[0.0; 2]; conditioner.count];
         let mut any_missing = false;
