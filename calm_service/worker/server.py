@@ -43,6 +43,9 @@ async def run_server(
     `shared` is the folder of a worker's several processes. The port opens only once the models
     are loaded, so that a process which is starting takes no connection from one that is ready.
     """
+    # Freeing a large block raises glibc's thresholds for giving memory back. Below them, every
+    # batch would fault its pages in anew.
+    bytes(16 << 20)
     stop = asyncio.Event()
     for number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -91,6 +94,7 @@ async def _listen(
             # Past these gRPC cancels new calls without a reason, so our own limit comes first.
             ("grpc.server.max_pending_requests", 4096 + 2 * settings.limits.max_streams),
             ("grpc.server.max_pending_requests_hard_limit", 8192 + 2 * settings.limits.max_streams),
+            ("grpc.server_max_unrequested_time_in_server", 300),
             # Find dead peers, whose streams would stay open for ever, and allow clients' pings.
             ("grpc.keepalive_time_ms", 60_000),
             ("grpc.keepalive_permit_without_calls", 1),
