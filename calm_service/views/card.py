@@ -1,5 +1,6 @@
 """A model as its views see it: terms, with names, regions in words and an order of importance."""
 
+import math
 from collections.abc import Container
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -13,7 +14,7 @@ from calm_service.calibration.table import CalibrationTable
 from calm_service.errors import InputError, quoted
 from calm_service.model.arrays import Floats
 from calm_service.model.curve import Curve
-from calm_service.model.rules import Condition, LevelSet, Rule
+from calm_service.model.rules import Condition, Interval, LevelSet, Rule
 from calm_service.model.schema import Feature, Schema
 from calm_service.model.summary import FeatureSummary, Summary
 from calm_service.model.terms import FeatureTerms, ModelTerms
@@ -35,6 +36,21 @@ class Region:
     curve: Curve
     missing: float
     own: Condition | None
+
+    @property
+    def jumps(self) -> Floats:
+        """The numbers at which `heights` may jump from its value just below."""
+        curve, own = self.curve, self.own
+        points = [*own.levels] if isinstance(own, LevelSet) else []
+        starts = (
+            [own.bounds[0], math.nextafter(own.bounds[1], math.inf)]
+            if isinstance(own, Interval)
+            else []
+        )
+        if curve.fn is None and curve.kind != "linear":
+            (points if curve.kind == "levels" else starts).extend(curve.x)
+        jumps = np.unique([*starts, *points, *np.nextafter(points, np.inf)])
+        return jumps[np.isfinite(jumps)]
 
     def heights(self, values: Floats) -> Floats:
         """What each coded value adds, or NaN where the region's own condition excludes it."""

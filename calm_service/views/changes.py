@@ -173,7 +173,7 @@ def _moves(old: FeatureCard, new: FeatureCard, before: Region, after: Region) ->
     """The largest at a known value, and the larger for a missing value or an unseen level."""
     if old.feature.levels is None or new.feature.levels is None:
         trained = [card.summary.edges for card in (old, new) if card.summary]
-        knots = np.concatenate([before.curve.x, after.curve.x, *trained])
+        knots = np.concatenate([before.curve.x, after.curve.x, before.jumps, after.jumps, *trained])
         knots = np.unique(knots) if len(knots) else np.zeros(1)
         names = [f"{side} {number(knot)}" for side in ("at", "just below") for knot in knots]
         old_values = new_values = np.concatenate([knots, np.nextafter(knots, -np.inf), [np.nan]])

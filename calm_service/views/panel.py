@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from calm_service.model.arrays import Floats
 from calm_service.model.curve import Curve
-from calm_service.model.rules import Interval
 from calm_service.model.wording import describe_level
 from calm_service.views.axis import Axis
 from calm_service.views.card import FeatureCard, ModelCard, Region
@@ -163,16 +162,7 @@ def _number_panel(card: FeatureCard, include: float) -> Panel:
 
 def _points(region: Region, axis: Axis) -> tuple[Floats, Floats]:
     """Where to draw, and where to evaluate: just below a jump for the first of its two points."""
-    curve = region.curve
-    jumps = [] if curve.kind == "linear" or curve.fn is not None else [curve.x]
-    if curve.kind == "levels":
-        jumps.append(np.nextafter(curve.x, np.inf))
-    if isinstance(region.own, Interval):
-        least, greatest = region.own.bounds
-        jumps.append(np.array([least, np.nextafter(greatest, np.inf)]))
-    elif region.own is not None:
-        jumps += [np.array([v, np.nextafter(v, np.inf)]) for v in region.own.levels]
-    cuts = np.unique(np.concatenate([[], *jumps]))
+    curve, cuts = region.curve, region.jumps
     cuts = cuts[(cuts > axis.lo) & (cuts <= axis.hi)]
     bends = curve.fn is not None or (curve.kind == "linear" and axis.scale is not None)
     samples = axis.value(np.linspace(0, 1, _SAMPLES)[1:-1]) if bends else np.empty(0)

@@ -1,10 +1,12 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from calm_service import Curve, Feature, FeatureTerms, Interval, LevelSet, Model, ModelTerms, Rule
+from calm_service.model.summary import summarize
 from calm_service.views.changes import Changes, CurveChange, find_changes
-from tests.models import churn_model, random_model, rides_model
+from tests.models import churn_model, random_model, random_rows, rides_model
 from tests.views.subjects import calibrated_case
 
 
@@ -47,6 +49,27 @@ def test_a_curves_largest_move_is_found_even_in_a_narrow_bin():
     found = changes(old, with_terms(old, replace(hours, curves=curves)))
     where = "at 12, when workingday is no and temp ≥ 0.35 (or missing)"
     assert (found.regions, found.curves) == ([], [CurveChange("hr", -80, where)])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_row_within_the_training_range_moves_further_than_is_listed(seed):
+    def trained(terms):
+        return Model(terms, schema, summary=summarize(terms, schema, X))
+
+    terms, schema = random_model(seed).terms(), random_model(seed).schema
+    X = random_rows(random_model(seed), seed=seed)
+    X = X[~np.isinf(X).any(axis=1)]
+    # The last leaf goes, and the others trade curves.
+    features = [
+        replace(f, leaves=f.leaves[:-1], curves=f.curves[:0:-1] or [f.fallback])
+        for f in terms.features
+    ]
+    old, new = trained(terms), trained(replace(terms, features=features))
+    before, after = (model.score_batch(X, contributions=True).contributions for model in (old, new))
+    curves = changes(old, new).curves
+    for name, moved in zip(old.feature_names, np.abs(after - before).max(axis=0), strict=True):
+        listed = max((abs(c.largest) for c in curves if c.feature == name), default=0)
+        assert moved <= listed * (1 + 1e-9)
 
 
 def test_a_moved_threshold_is_listed_and_costs_the_gap_between_its_curves():
