@@ -50,7 +50,7 @@ class Region:
         if curve.fn is None and curve.kind != "linear":
             (points if curve.kind == "levels" else starts).extend(curve.x)
         jumps = np.unique([*starts, *points, *np.nextafter(points, np.inf)])
-        return jumps[np.isfinite(jumps)]
+        return np.asarray(jumps[np.isfinite(jumps)])
 
     def heights(self, values: Floats) -> Floats:
         """What each coded value adds, or NaN where the region's own condition excludes it."""

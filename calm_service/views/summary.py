@@ -107,7 +107,7 @@ def _calibrator(calibrator: CalibratorCard, limit: int | None) -> Section:
     note = "probability = sigmoid(slope × score + bias)"
     if tuple(calibrator.table.clip) != (0, 1):
         note += ", kept between {:g} and {:g}".format(*calibrator.table.clip)
-    return Section("Calibrator", ">><", rows, ["slope", "bias", calibrator.by or "category"], note)
+    return Section("Calibration", ">><", rows, ["slope", "bias", calibrator.by or "category"], note)
 
 
 def _feature_json(card: FeatureCard) -> dict[str, Any]:

@@ -110,7 +110,7 @@ def test_markup_appears_as_typed_and_does_not_run(opened):
 def test_labelled_data_adds_accuracy_drift_and_reliability(opened):
     model, X, y = calibrated_case()
     headings = "[...document.querySelectorAll('h2')].map(h => h.textContent.split(' ')[0])"
-    assert opened(model).evaluate(headings) == ["Classifier", "Features", "Calibrator", "Curves"]
+    assert opened(model).evaluate(headings) == ["Classifier", "Features", "Calibration", "Curves"]
     assert opened(model, X).evaluate(headings)[3:] == ["Drift", "Curves"]
     page = opened(model, X, y)
     assert page.evaluate(headings)[3:] == ["Accuracy", "Drift", "Reliability", "Curves"]
