@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import count
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -30,12 +31,14 @@ class Categories:
         values, places = distinct_values(column)
         codes = np.array([self._codes.get(value, -1) for value in values], np.int64)
         strangers = np.flatnonzero(codes < 0)
+        if not len(strangers):
+            return codes.astype(np.uint32).take(places), self
         try:
             codes[strangers], new = self._placed([values[place] for place in strangers.tolist()])
         except InputError as error:
             row = int(np.argmax(places == strangers[error.row]))
             raise InputError(error.reason, row, "category") from None
-        return codes.astype(np.uint32)[places], self.followed_by(new)
+        return codes.astype(np.uint32).take(places), self.followed_by(new)
 
     def followed_by(self, levels: tuple[Level, ...]) -> "Categories":
         if not levels:
@@ -50,24 +53,20 @@ class Categories:
 
     def _placed(self, values: list[Any]) -> tuple[list[int], tuple[Level, ...]]:
         """The codes of values that are not spelled as any level is, and the new levels."""
-        codes = []
-        new: dict[Level, int] = {}
-        for row, level in enumerate(self._as_levels(values)):
-            if level is None or level in self._codes:
-                codes.append(self._codes[level])
-                continue
-            codes.append(new.setdefault(level, len(self.levels) + len(new) + 1))
-            if codes[-1] > self.limit:
-                raise InputError(
-                    f"{quoted(level)} is past the limit of {self.limit} categories", row
-                )
-            if isinstance(level, str) and len(level) > MAX_CATEGORY_LENGTH:
-                raise InputError(f"{quoted(level)} is over {MAX_CATEGORY_LENGTH} characters", row)
-        return codes, tuple(new)
+        levels, known = self._as_levels(values), self._codes
+        new = tuple(level for level in dict.fromkeys(levels) if level not in known)
+        if past := new[self.limit - len(self.levels) :]:
+            reason = f"{quoted(past[0])} is past the limit of {self.limit} categories"
+            raise InputError(reason, levels.index(past[0]))
+        if long := [v for v in new if isinstance(v, str) and len(v) > MAX_CATEGORY_LENGTH]:
+            reason = f"{quoted(long[0])} is over {MAX_CATEGORY_LENGTH} characters"
+            raise InputError(reason, levels.index(long[0]))
+        codes = known | dict(zip(new, count(len(self.levels) + 1)))
+        return [codes[level] for level in levels], cast(tuple[Level, ...], new)
 
     def _as_levels(self, values: list[Any]) -> list[Level | None]:
         """The level that scoring would match each value to, else the value as a new level."""
-        if not self.levels or not values:
+        if not self.levels:
             return [_cleaned(value) for value in values]
         feature = Feature("category", self.levels)
         if feature.kind == "boolean":

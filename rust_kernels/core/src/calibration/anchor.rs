@@ -4,6 +4,7 @@ use super::groups::{Groups, map_in_chunks};
 use super::temperature::Search;
 use crate::math::sigmoid;
 use crate::simd::Backend;
+use crate::threads;
 
 /// `ln 19`, rounded to float32 as the original has it.
 const TARGET_LOGIT: f64 = 2.944_439_f32 as f64;
@@ -51,9 +52,10 @@ pub fn fit(
     let global = Fit { temperature, bias: all.residual(temperature) };
 
     let groups = Groups::new(codes, categories + 1);
-    let logits = groups.gather(all.logits.iter().copied());
-    let labels = groups.gather(all.labels.iter().copied());
-    let threads = threads.min(logits.len().div_ceil(SHARE));
+    let threads = threads.min(codes.len().div_ceil(SHARE));
+    let gather = |column: &[f64]| groups.gather(column.iter().copied());
+    let sorted = threads::map(threads.min(2), [all.logits, all.labels].into_iter(), gather);
+    let (logits, labels) = (&sorted[0], &sorted[1]);
     let fits = map_in_chunks(threads, &groups.ranges()[1..], |rows| {
         let own = Anchors { logits: &logits[rows.clone()], labels: &labels[rows.clone()] };
         own.blend(global, settings, backend)

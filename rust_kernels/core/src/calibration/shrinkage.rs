@@ -14,7 +14,7 @@ const TYPICAL_SPREADS: [f64; 11] = [0.001, 0.03, 0.06, 0.1, 0.15, 0.22, 0.32, 0.
 const COMMON_SPREADS: [f64; 9] = [0.0, 0.02, 0.04, 0.08, 0.16, 0.32, 0.8, 2.5, 10.0];
 /// The prior odds that both are the first, which is as good as none. They keep a few unlucky
 /// labels from harming a model that is calibrated, and a few hundred labels outweigh them.
-const ODDS_OF_NO_SPREAD: f64 = 10.0;
+const ODDS_OF_NO_SPREAD: f64 = 7.0;
 const EXCEPTION_VARIANCE: Pair = [2.25, 4.0];
 /// An exception has the odds of 1 to this many more than the number of categories.
 const EXCEPTION_RARITY: usize = 20;
