@@ -117,7 +117,7 @@ def check_apart(targets: Sequence[Target], inputs: Sequence[Location]) -> None:
             continue
         for path in (target.path, *target.path.parents):
             if (status := _status(path)) and (status.st_dev, status.st_ino) in read:
-                what = "overwrite an input" if path == target.path else "go into the input's folder"
+                what = "go into the input's folder" if path.is_dir() else "overwrite an input"
                 raise InputError(f"{target.name}: the output would {what}")
 
 

@@ -30,8 +30,12 @@ def rejects_table(
         text_array([errors[row].reason for row in rows]),
         text_array([block.broken[row].text if row in block.broken else None for row in rows]),
     ]
-    values = (
-        text_array([None if value is None else str(value) for value in column.to_pylist()])
-        for column in cells.columns
-    )
+    values = (text_array(list(map(_spelled, column))) for column in cells.columns)
     return pa.table([*details, *values], [*_DETAILS, *names])
+
+
+def _spelled(cell: pa.Scalar) -> str | None:
+    try:
+        return str(cell.as_py()) if cell.is_valid else None
+    except UnicodeDecodeError as error:
+        return error.object.decode(errors="backslashreplace")

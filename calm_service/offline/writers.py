@@ -74,7 +74,7 @@ class _CsvWriter(TableWriter):
         self._sink.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
 
     def _write(self, table: pa.Table) -> None:
-        for batch in table.to_batches():
+        for batch in _bytes_as_text(table).to_batches():
             batch = pa.record_batch(list(map(self._safe, batch.columns)), batch.schema.names)
             try:
                 text = self._text(batch, "none")
@@ -104,7 +104,7 @@ class _CsvWriter(TableWriter):
 class _JsonLinesWriter(TableWriter):
     def _write(self, table: pa.Table) -> None:
         encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
-        for batch in table.to_batches(4096):
+        for batch in _bytes_as_text(table).to_batches(4096):
             rows = (encode(_without_nan(row)) + "\n" for row in batch.to_pylist())
             self._sink.write("".join(rows).encode())
 
@@ -191,6 +191,17 @@ def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
         return cast if is_plain or cast.cast(column.type).equals(column) else None
     except pa.ArrowException:
         return None
+
+
+def _bytes_as_text(table: pa.Table) -> pa.Table:
+    for index, field in enumerate(table.schema):
+        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        if "binary" in str(kind) and not pa.types.is_nested(kind):
+            try:
+                table = table.set_column(index, field.name, table[index].cast(pa.string()))
+            except pa.ArrowInvalid:
+                raise InputError(f"{quoted(field.name)} is not text: write Parquet") from None
+    return table
 
 
 def _without_nan(value: Any) -> Any:

@@ -67,11 +67,12 @@ class Splitter:
         self._sentinel = layout.separator.join("0" * self._width).encode() + b"\n"
 
     def regular(self, text: str) -> Block | None:
-        """The rows of `text`, unless any is blank, broken, or spans lines."""
+        """The rows of `text`, unless any is broken, spans lines, or is blank before the end."""
         layout = self._layout
-        if not text or layout.separator == " " or (layout.spaced and '"' in text):
+        body = text.rstrip("\r\n")
+        if not body or layout.separator == " " or (layout.spaced and '"' in text):
             return None
-        data = text.encode() + (b"" if text.endswith("\n") else b"\n") + self._sentinel
+        data = b"".join([body.encode(), b"\n", self._sentinel])
         ends = _line_ends(data)
         if self._has_blank_row(data, ends):
             return None
@@ -102,7 +103,8 @@ class Splitter:
             table = pa.table(
                 [compute.ascii_ltrim(c, " ") for c in table.columns], table.column_names
             )
-        return Block(table.rename_columns(list(self._picked)))
+        empty_lines = text[len(body) :].splitlines()[1:]
+        return Block(table.rename_columns(list(self._picked)), blank_rows=len(empty_lines))
 
     def _has_blank_row(self, data: bytes, ends: NDArray[np.intp]) -> bool:
         """Whether any line is all filler. Most are ruled out by their first byte."""

@@ -86,7 +86,10 @@ def as_written(error: InputError, cells: pa.Table, plain: pa.Table) -> InputErro
     """An error about a cell of `plain`, with the file's own text and the flags that may help."""
     if error.row is None or error.column not in cells.column_names:
         return error
-    written, seen = (table[error.column][error.row].as_py() for table in (cells, plain))
+    try:
+        written, seen = (table[error.column][error.row].as_py() for table in (cells, plain))
+    except UnicodeDecodeError:  # Damaged text in a Parquet file, which is what the error says.
+        return error
     if not isinstance(written, str):
         return error
     reason = error.reason.replace(quoted(seen), quoted(written))

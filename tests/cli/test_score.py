@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from tests.models import churn_model, churn_table
+from tests.worker.test_security import issue
 from tests.workers import start_worker
 
 FRAME = churn_table(3000).assign(id=[f"{i:05}" for i in range(3000)]).astype({"minutes": object})
@@ -76,6 +77,19 @@ def test_a_worker_refuses_a_job_without_its_token(run_calm, folder, worker):
     done = run_calm("score", "churn", folder / "in.csv", "--remote", worker.address)
     assert (done.returncode, done.stdout) == (1, "")
     assert "token" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_worker_is_reached_over_mutual_tls(run_calm, folder, tmp_path):
+    authority = issue(tmp_path, "ca")
+    for name in ("server", "client"):
+        issue(tmp_path, name, authority)
+    server = ["--tls-cert", tmp_path / "server.pem", "--tls-key", tmp_path / "server.key"]
+    client = ["--cert", tmp_path / "client.pem", "--key", tmp_path / "client.key"]
+    ca = tmp_path / "ca.pem"
+    with start_worker(folder / "churn.calm", *server, "--tls-client-ca", ca) as worker:
+        remote = ["--remote", worker.address, "--ca", ca, *client]
+        done = run_calm("score", "churn", folder / "in.csv", *remote)
+    assert (done.returncode, done.stdout.count("\n")) == (0, 3001)
 
 
 def test_a_terminal_gets_a_progress_bar(folder, tmp_path):

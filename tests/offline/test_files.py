@@ -148,6 +148,17 @@ def test_a_json_line_that_is_no_object_is_rejected(tmp_path):
     assert [row["reject_row"] for row in rows_of("bad.csv")] == ["101", "102"]
 
 
+def test_bytes_that_are_not_text_are_named():
+    damaged = pa.array([b"plus", b"\xff"])
+    table = pa.table(churn_table(2).drop(columns="plan")).append_column("raw", damaged)
+    pq.write_table(table.append_column("plan", damaged.view(pa.string())), "in.parquet")
+    assert score_files(MODEL, "in.parquet", "out.csv", rejects="bad.csv").rows == 1
+    assert rows_of("bad.csv")[0]["plan"] == "\\xff"
+    pq.write_table(table.append_column("plan", pa.array(["plus"] * 2)), "in.parquet")
+    with pytest.raises(InputError, match='"raw" is not text'):
+        score_files(MODEL, "in.parquet", "out.csv", keep=["raw"])
+
+
 def test_text_that_a_spreadsheet_would_run_gets_an_apostrophe():
     risky = ["=1+1", "+SUM(A1)", "-2+3", "@x", "\tx", " =x"]
     harmless = ["-5", "+1.5e3", "-1,5", "a=b", 'two\nlines, "quoted"', ""]
