@@ -14,6 +14,9 @@ from calm_service.model.curve import Curve
 Codes: TypeAlias = NDArray[np.uint32]
 Indexes: TypeAlias = NDArray[np.intp]
 
+# Values thin out in the tails, so bins there take fewer rows: down to 1 − this of the average.
+_TAILS = 0.75
+
 
 @dataclass(frozen=True)
 class NumberBins:
@@ -103,15 +106,14 @@ def _spans(counts: Indexes, max_bins: int) -> list[tuple[int, int]]:
     last = len(counts) - 1
     if len(counts) <= max_bins:
         return [(index, index + 1) for index in range(last)]
-    # A common value gets a bin to itself, and the other rows share the remaining bins evenly.
+    # A common value gets a bin to itself, and the other rows share the remaining bins.
     common = counts * max_bins > 4 * counts.sum()
     beside = np.flatnonzero(common[:-1] | common[1:])
     rows = np.cumsum(np.where(common, 0, counts))
     bins = max_bins - len(beside)
-    firsts, lasts = (
-        np.searchsorted(rows, (np.arange(1, bins) + slack) * (rows[-1] / bins))
-        for slack in (-0.35, 0.35)
-    )
+    even = (np.arange(1, bins) + np.array([[-0.35], [0.35]])) / bins
+    shares = (1 - _TAILS) * even + _TAILS * np.sin(even * np.pi / 2) ** 2
+    firsts, lasts = np.searchsorted(rows, shares * rows[-1])
     firsts = np.r_[np.minimum(firsts, last - 1), beside]
     lasts = np.maximum(np.r_[lasts, beside], firsts + 1)
     return list(zip(firsts.tolist(), lasts.tolist(), strict=True))

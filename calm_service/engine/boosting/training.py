@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +17,8 @@ _VISITS_PER_CALL = 30_000_000
 _STRIDE = 6
 # The share of that loss that a window of rounds must save.
 _STALLED = 1e-3
+# The joint step of correlated features comes only once a stride, so it is a long one.
+_JOINT_RATE = 0.7
 
 
 @dataclass(frozen=True)
@@ -98,12 +99,17 @@ class Trainer:
         self, groups: Sequence[boosting.Bags], rate: float, max_rounds: int
     ) -> Iterator[float]:
         """Boost until the held-out loss stalls. Yields guesses at the fraction done."""
+
+        def advance(bags: boosting.Bags) -> float:
+            if done:
+                bags.untangle(_JOINT_RATE)
+            return float(self.boost(bags, min(_STRIDE, max_rounds - done), rate).sum())
+
         # A lower rate needs more rounds to show the same progress.
         window = math.ceil(2 / (rate * _STRIDE))
         losses: list[float] = []
         for done in range(0, max_rounds, _STRIDE):
-            advance = partial(self.boost, rounds=min(_STRIDE, max_rounds - done), rate=rate)
-            losses.append(sum(rows.sum() for rows in self.workers.map(advance, groups)))
+            losses.append(sum(self.workers.map(advance, groups)))
             if len(losses) > window and losses[-1] >= losses[-1 - window] * (1 - _STALLED):
                 return
             yield 1 - math.exp(-done * rate / 10)

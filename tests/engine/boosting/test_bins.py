@@ -22,7 +22,7 @@ def test_cuts_are_short_and_keep_clear_of_the_values():
     bins = NumberBins.of(values, 64, [])
     assert np.array_equal(bins.cuts, bins.cuts.round(2))
     assert np.array_equal(bins.codes(values), bins.codes(values.astype(np.float32).astype(float)))
-    assert np.bincount(bins.codes(values)).max() < 2 * 20_000 / 64
+    assert np.bincount(bins.codes(values)).max() < 2.5 * 20_000 / 64
 
 
 def test_a_common_value_gets_a_bin_to_itself():

@@ -69,6 +69,13 @@ def test_a_rare_class_that_one_level_holds_does_not_overshoot():
     assert p[:200].mean() == pytest.approx(y[:200].mean(), abs=0.05)
 
 
+def test_the_difference_of_two_correlated_features_is_learned_in_few_rounds():
+    X, noise = table()
+    X[:, 1] = X[:, 0] + 0.1 * X[:, 1]
+    wanted = 10 * (X[:, 1] - X[:, 0])
+    assert rms(score(fit(X, wanted + 0.3 * noise, max_rounds=60), X) - wanted) < 0.1
+
+
 def test_boosting_stops_before_it_fits_noise():
     X, noise = table()
     assert score(fit(X, noise), X).std() < 0.05

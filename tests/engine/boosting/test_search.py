@@ -154,6 +154,7 @@ import hashlib, pickle, numpy as np
 from calm_service.engine.boosting import Booster, SearchLimits
 from calm_service.model.schema import checked_schema
 X = np.random.default_rng(0).normal(size=(2000, 4))
+X[:, 3] += 2 * X[:, 2]
 y = (X[:, 0] * X[:, 1] + np.random.default_rng(1).normal(size=2000) > 0).astype(float)
 booster = Booster(X, checked_schema("abcd"), y, task="classification", random_state=3)
 terms = booster.fit(booster.search(SearchLimits()).partitions)

@@ -71,6 +71,12 @@ impl Bags {
         Ok(())
     }
 
+    fn untangle(&mut self, py: Python<'_>, rate: f32) -> PyResult<()> {
+        let backend = backend()?;
+        py.detach(|| self.0.untangle(rate, backend));
+        Ok(())
+    }
+
     fn held_out_losses<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f64>> {
         py.detach(|| self.0.held_out_losses()).into_pyarray(py)
     }

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::joint::{self, Tilt};
 use super::learners::Axis;
 use super::loss::{Loss, Target};
 use super::term::{Pace, Term};
@@ -21,6 +22,8 @@ pub struct Bags {
     targets: Arc<[Target]>,
     states: Vec<Wide>,
     terms: Vec<Term>,
+    /// The terms that also step together.
+    tangled: Vec<usize>,
     rests: Vec<u8>,
     /// The term whose turn comes next.
     turn: usize,
@@ -36,7 +39,8 @@ impl Bags {
     ) -> Self {
         let states = vec![loss.prepared(Wide::all(start)); targets.len()];
         let terms: Vec<_> = features.map(|(axis, bins)| Term::new(axis, bins)).collect();
-        Self { loss, targets, states, rests: vec![0; terms.len()], terms, turn: 0 }
+        let tangled = joint::tangled(&terms);
+        Self { loss, targets, states, tangled, rests: vec![0; terms.len()], terms, turn: 0 }
     }
 
     /// Give a feature `count` regions, and each row the one in `regions`.
@@ -70,8 +74,7 @@ impl Bags {
 
     #[inline(always)]
     fn boost_with(&mut self, loss: Loss, turns: usize, rate: f32) {
-        let reach = if loss == Loss::Logistic { LOGISTIC_REACH } else { f32::INFINITY };
-        let pace = Pace { rate, noise: self.noise(loss), reach };
+        let pace = self.pace(loss, rate);
         let mut histogram = Vec::new();
         // A term's step reaches the rows in the pass that builds the next term's histogram.
         let mut last = 0;
@@ -94,20 +97,72 @@ impl Bags {
             }
             last = next;
         }
-        for (state, &cell) in self.states.iter_mut().zip(&*self.terms[last].cells) {
-            *state = loss.moved(*state, update[cell as usize]);
+        self.apply(loss, last, &update);
+    }
+
+    #[inline(always)]
+    fn apply(&mut self, loss: Loss, feature: usize, prepared: &[Wide]) {
+        for (state, &cell) in self.states.iter_mut().zip(&*self.terms[feature].cells) {
+            *state = loss.moved(*state, prepared[cell as usize]);
+        }
+    }
+
+    /// Tilt the curves of correlated features together.
+    pub fn untangle(&mut self, rate: f32, backend: Backend) {
+        if !self.tangled.is_empty() {
+            backend.vectorised(
+                #[inline(always)]
+                || self.untangle_with(self.loss, rate),
+            );
         }
     }
 
     #[inline(always)]
-    fn noise(&self, loss: Loss) -> f32 {
+    fn untangle_with(&mut self, loss: Loss, rate: f32) {
+        let (mut tilts, mut histogram) = (Vec::new(), Vec::new());
+        for &feature in &self.tangled {
+            let term = &self.terms[feature];
+            let nothing = vec![loss.prepared(Wide::ZERO); term.curves.len()];
+            pass(
+                loss,
+                &self.targets,
+                &mut self.states,
+                (&term.cells, &nothing),
+                term,
+                &mut histogram,
+            );
+            let scales = [&term.axis.values, &term.axis.places];
+            tilts.extend(scales.map(|scale| Tilt::new(feature, term, scale, &histogram)));
+        }
+        let root =
+            |row: usize| loss.derivatives(self.states[row], self.targets[row]).h.mean().sqrt();
+        let roots: Vec<_> = joint::sample(self.states.len()).map(|row| (row, root(row))).collect();
+        let sampled = |tilt: &Tilt| {
+            let cells = &self.terms[tilt.feature].cells;
+            roots.iter().map(|&(row, root)| root * tilt.shape[cells[row] as usize]).collect()
+        };
+        let sampled: Vec<_> = tilts.iter().map(sampled).collect();
+        let amounts = joint::solve(&tilts, &sampled, self.pace(loss, rate)).unwrap_or_default();
+        for (tilt, amount) in tilts.iter().zip(amounts) {
+            let mut update = Vec::with_capacity(tilt.shape.len());
+            for (value, &x) in self.terms[tilt.feature].curves.iter_mut().zip(&tilt.shape) {
+                *value += amount * x;
+                update.push(loss.prepared(amount * x));
+            }
+            self.apply(loss, tilt.feature, &update);
+        }
+    }
+
+    #[inline(always)]
+    fn pace(&self, loss: Loss, rate: f32) -> Pace {
         let (mut squares, mut weight) = (0.0, f64::MIN_POSITIVE);
         for (&state, &target) in self.states.iter().zip(&*self.targets) {
             let (g, h) = loss.held_out(state, target);
             squares += g * g;
             weight += h;
         }
-        (squares / weight) as f32
+        let reach = if loss == Loss::Logistic { LOGISTIC_REACH } else { f32::INFINITY };
+        Pace { rate, noise: (squares / weight) as f32, reach }
     }
 
     /// Each row's weighted loss in the bag that holds it out.

@@ -7,9 +7,9 @@ use super::wide::{Cell, RIDGE, Sums, Wide};
 pub struct Axis {
     pub bins: usize,
     /// Where each ordered bin lies in the feature's range, from 0 to 1.
-    values: Vec<f32>,
+    pub(super) values: Vec<f32>,
     /// Halfway between value and rank, so that knots serve both the bulk and the tails.
-    places: Vec<f32>,
+    pub(super) places: Vec<f32>,
     /// 1 where the ordered bins' curve may only rise, −1 where it may only fall, else 0.
     pub direction: i8,
 }

@@ -2,6 +2,7 @@
 
 mod bags;
 mod cuts;
+mod joint;
 mod learners;
 mod loss;
 mod monotone;
