@@ -167,9 +167,10 @@ def _read(ebm: Any, column: int, j: int, feature: Feature) -> tuple[FeatureTerms
 
 def _histogram(ebm: Any, column: int, shares: Floats) -> tuple[Floats, Floats]:
     """The EBM's own histogram of a number or, where it keeps none, the weights of its bins."""
-    kept = getattr(ebm, "histogram_weights_", None)
-    if kept is not None and kept[column] is not None:
-        return ebm.histogram_edges_[column], kept[column][1:-1] / kept[column].sum()
+    edges = getattr(ebm, "histogram_edges_", None)
+    if edges is not None and edges[column] is not None and hasattr(ebm, "histogram_weights_"):
+        weights = ebm.histogram_weights_[column]
+        return edges[column], weights[1:-1] / weights.sum()
     cuts, bounds = _bins(ebm, column), ebm.feature_bounds_[column]
     if not np.isfinite(bounds).all():
         return np.empty(0), np.empty(0)

@@ -97,6 +97,12 @@ def test_a_classifier_keeps_its_labels(trips):
     np.testing.assert_allclose(model.predict_proba(X), ebm.predict_proba(X), atol=1e-12)
 
 
+def test_constant_and_wholly_missing_columns_match(trips):
+    X = trips[0][["temp"]].assign(constant=1.0, empty=np.nan)
+    ebm = fit(X, trips[1])
+    assert largest_difference(ebm, calm.import_model(ebm), X.fillna(2.0)) < 1e-9
+
+
 def test_an_excluded_feature_contributes_nothing(trips):
     X, y = trips
     ebm = fit(X, y, exclude=["temp", "city"])
