@@ -71,7 +71,7 @@ def as_source(column: Any, name: str) -> Source:
     array = np.array(column, object) if isinstance(column, list | tuple) else np.asanyarray(column)
     if array.ndim != 1:
         reason = f"{quoted(name)} must be a column of values, but has shape {array.shape}"
-        raise InputError(reason, column=name)
+        raise InputError(reason + "; for one row, give a list of one value", column=name)
     return array
 
 

@@ -56,6 +56,16 @@ def test_a_fractional_level_matches_across_float_widths():
     assert level_of(tuple(np.float32([0.1, 0.7])), ["0.7", "0.1", "0.10001"]) == [1, 0, UNSEEN]
 
 
+@pytest.mark.parametrize("dtype", "bhiqBHIQ")
+@pytest.mark.parametrize("levels", [(5, -1, 0), (5, -1, 0, 10**6)])
+def test_integers_of_every_width_find_their_level(levels, dtype):
+    limits = np.iinfo(dtype)
+    values = [limits.min, limits.max, *range(max(limits.min, -3), 8)]
+    expected = [levels.index(v) if v in levels else UNSEEN for v in values]
+    column = pa.array([*values, None], pa.from_numpy_dtype(np.dtype(dtype)))
+    assert level_of(levels, column) == [*expected, MISSING]
+
+
 def test_an_integer_is_never_taken_for_its_neighbour():
     assert level_of((2**24 + 1,), [2**24, 2**24 + 1]) == [UNSEEN, 0]
     assert level_of((2**24 + 1,), np.float32([2**24 + 1])) == [0]

@@ -135,9 +135,9 @@ impl Binner {
     #[inline(always)]
     pub fn add_entries<L: Lanes>(&self, values: &[f64], table: &[f64], sums: &mut [f64]) -> bool {
         assert!(table.len() > self.missing_bin() as usize);
-        // SAFETY: no bin is above `missing_bin`.
         self.for_each_bin::<L, _>(values, sums, |sum, bin| {
-            *sum += unsafe { table.get_unchecked(bin) }
+            // SAFETY: no bin is above `missing_bin`.
+            *sum += unsafe { table.get_unchecked(bin) };
         })
     }
 

@@ -35,7 +35,23 @@ struct NumericIndex {
     narrowed: Aliases<u32>,
     /// Levels learned from float32, by the bits of the decimal that they print as.
     widened: Aliases<u64>,
+    /// Where the levels are integers near each other: the least, and the slot of each from it on.
+    dense: Option<(i64, Vec<u32>)>,
     boolean: bool,
+}
+
+fn dense_slots(codes: &[f64], unseen: u32) -> Option<(i64, Vec<u32>)> {
+    let least = codes.iter().copied().reduce(f64::min)?;
+    let span = codes.iter().copied().reduce(f64::max)? - least;
+    let is_dense = span < (4 * codes.len() + 256) as f64 && least.abs() < 1e15;
+    (is_dense && codes.iter().all(|code| code.fract() == 0.0)).then(|| {
+        // The last entry stands for every integer outside.
+        let mut slots = vec![unseen; span as usize + 2];
+        for (slot, code) in (0..).zip(codes) {
+            slots[(code - least) as usize] = slot;
+        }
+        (least as i64, slots)
+    })
 }
 
 /// Other spellings of levels. One that two levels share matches neither.
@@ -82,10 +98,10 @@ impl Levels {
             let printed = (is_float32(v) && v.fract() != 0.0).then(|| (v as f32).to_string())?;
             printed.parse().ok().map(f64::to_bits)
         }));
-        let binner = Binner::new(codes.clone());
+        let (binner, dense) = (Binner::new(codes.clone()), dense_slots(&codes, unseen));
         Self {
             codes,
-            index: Index::Numeric(NumericIndex { binner, bins, narrowed, widened, boolean }),
+            index: Index::Numeric(NumericIndex { binner, bins, narrowed, widened, dense, boolean }),
         }
     }
 
@@ -211,6 +227,16 @@ impl<'a> LevelReader<'a> {
                 let past_the_end = entries.len() as i64 - 2;
                 codes.map_indices(start, slots, |code| {
                     entries[(code.max(-1).min(past_the_end) + 1) as usize]
+                });
+                column.fill_nulls(start, slots, levels.missing());
+            }
+            (
+                Values::Numbers(numbers),
+                Index::Numeric(NumericIndex { dense: Some((least, table)), .. }),
+            ) if numbers.fit_i64() => {
+                let last = table.len() - 1;
+                numbers.map_indices(start, slots, |v| {
+                    table[(v.wrapping_sub(*least) as usize).min(last)]
                 });
                 column.fill_nulls(start, slots, levels.missing());
             }

@@ -73,6 +73,12 @@ impl<'a> Numbers<'a> {
         self.len == 0
     }
 
+    /// Whether they are integers that `map_indices` gives exactly.
+    pub fn fit_i64(&self) -> bool {
+        use NumberType::{I8, I16, I32, I64, U8, U16, U32};
+        matches!(self.kind, I8 | I16 | I32 | I64 | U8 | U16 | U32)
+    }
+
     /// Convert the numbers from `start` on into `out`. `T` must be as wide as `self.kind`.
     #[inline(always)]
     fn convert<T: Copy, U>(&self, start: usize, out: &mut [U], convert: impl Fn(T) -> U) {
