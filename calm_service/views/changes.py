@@ -175,7 +175,8 @@ def _moves(old: FeatureCard, new: FeatureCard, before: Region, after: Region) ->
         trained = [card.summary.edges for card in (old, new) if card.summary]
         knots = np.concatenate([before.curve.x, after.curve.x, before.jumps, after.jumps, *trained])
         knots = np.unique(knots) if len(knots) else np.zeros(1)
-        names = [f"{side} {number(knot)}" for side in ("at", "just below") for knot in knots]
+        # With a rule's digits: fewer could name a value on the other side of a cut.
+        names = [f"{side} {knot:.10g}" for side in ("at", "just below") for knot in knots]
         old_values = new_values = np.concatenate([knots, np.nextafter(knots, -np.inf), [np.nan]])
     else:
         levels = list(dict.fromkeys([*new.feature.levels, *old.feature.levels]))

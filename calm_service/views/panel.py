@@ -85,7 +85,7 @@ class Panel:
             notes.append(f"if unseen: {self._amounts(np.inf)}")
         if hidden := len(self.card.feature.levels or ()) - len(self.levels):
             notes.append(
-                f"not drawn: {counted(hidden, 'level')}" + (", all rarer" if summary else "")
+                f"not drawn: {counted(hidden, 'level')}" + (", none commoner" if summary else "")
             )
         if self.axis.scale is not None:
             notes.append("the axis is compressed in the tails")

@@ -116,3 +116,11 @@ def test_a_new_calibrator_is_a_change_although_the_digest_is_not():
     )
     (line,) = changes(calibrated, calibrated_case(500)[0]).model
     assert line.startswith("calibration differs for") and '"business"' in line
+
+
+def test_the_place_of_a_move_is_not_rounded_across_its_cut():
+    old, new = (
+        Model(ModelTerms(0, "identity", [FeatureTerms.unsplit(0, Curve([34.044], [0, y]))]), ["x"])
+        for y in (1, 3)
+    )
+    assert changes(old, new).curves == [CurveChange("x", 2, "at 34.044")]

@@ -223,7 +223,7 @@ def test_an_estimator_fitted_on_awkward_columns_has_every_view(tmp_path, capsys)
     estimator.print_summary(X, y)
     assert "narrow" in capsys.readouterr().out
     drawn = assert_legible(estimator.plot_curves(at=X.iloc[0]))
-    assert "not drawn: 40 levels, all rarer" in drawn
+    assert "not drawn: 40 levels, none commoner" in drawn
     assert_legible(estimator.chain_.plot())
     estimator.save_report(tmp_path / "report.html", X, y)
     assert not re.search(r"\bnan\b", (tmp_path / "report.html").read_text())
