@@ -35,4 +35,5 @@ def measure_movement(old: Model, new: Model, X: Any) -> Movement:
     if old.classes is not None and set(old.classes) == set(new.classes or ()):
         pairs = Counter(zip(before.prediction.tolist(), after.prediction.tolist(), strict=True))
         flips = {f"{was} to {now}": count for (was, now), count in pairs.items() if was != now}
-    return Movement(len(after), moves, flips, features)
+    unseen = {"old": before.unseen, "new": after.unseen}
+    return Movement(len(after), moves, flips, features, unseen)

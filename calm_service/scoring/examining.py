@@ -1,13 +1,15 @@
 """Running a model for its views, which score nothing themselves."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from calm_service.calibration.labels import binary_labels
+from calm_service.calibration.categories import distinct_values
+from calm_service.calibration.events import flat
 from calm_service.errors import InputError, ModelError, quoted
 from calm_service.model.arrays import Floats
 from calm_service.model.schema import Feature
@@ -19,7 +21,7 @@ from calm_service.views.accuracy import accuracy_section
 from calm_service.views.card import CalibratorCard, ModelCard, level_places
 from calm_service.views.document import Section
 from calm_service.views.explanation import Explanation, Term
-from calm_service.views.numbers import counted, exact
+from calm_service.views.numbers import by_column, counted, exact
 from calm_service.views.reliability import Reliability, reliability
 
 if TYPE_CHECKING:
@@ -81,33 +83,41 @@ def named_columns(model: Viewable, X: TableLike) -> dict[str, Any]:
 
 
 class Evaluation:
-    """A model's predictions for `X`, beside the labels `y`."""
+    """A model's predictions for `X`, beside the labels `y`. Rows without a label are left out."""
 
     def __init__(self, model: Viewable, X: TableLike, y: Any, label: str = "y") -> None:
         self._card, self._columns = card_of(model), named_columns(model, X)
-        scores = model.score_batch(self._columns)
-        if model.classes is None:
-            self._y = _values(y, label)
-        else:
-            self._y = binary_labels(y, model.classes, label)
-        if len(self._y) != len(scores) or not len(scores):
-            rows, labels = counted(len(scores), "row"), counted(len(self._y), "label")
-            raise InputError(
-                f"rows with a label each are needed, but there are {rows} and {labels}"
-            )
+        scores, labels = model.score_batch(self._columns), _labels(y, Feature(label, model.classes))
+        if len(labels) != len(scores) or not len(scores):
+            rows, given = counted(len(scores), "row"), counted(len(labels), "label")
+            raise InputError(f"rows with a label each are needed, but there are {rows} and {given}")
+        self._labelled = ~np.isnan(labels)
+        if not self._labelled.any():
+            raise InputError(f"{quoted(label)} is missing in every row", column=label)
+        self._y, self._unseen = labels[self._labelled], scores.unseen
         final = scores.score if scores.probability is None else scores.probability
         self._stages = {"model": final}
         if self._card.calibrator is not None:
             self._stages = {"before calibration": sigmoid(scores.score), "after": final}
 
+    def _of_labelled(self, predictions: Mapping[str, Floats]) -> dict[str, Floats]:
+        return {name: values[self._labelled] for name, values in predictions.items()}
+
     def accuracy(self, rivals: Mapping[str, Floats]) -> Section:
-        return accuracy_section({**self._stages, **rivals}, self._y, self._card.classes is not None)
+        predictions, notes = self._of_labelled({**self._stages, **rivals}), []
+        if unlabelled := len(self._labelled) - len(self._y):
+            notes.append(f"Left out: {counted(unlabelled, 'row')} without a label.")
+        if self._unseen:
+            notes.append(f"Unseen levels: {by_column(self._unseen)}.")
+        section = accuracy_section(predictions, self._y, self._card.classes is not None)
+        return replace(section, note=" ".join(notes))
 
     def reliability(self, by: str | None, max_categories: int | None) -> list[Reliability]:
         if self._card.classes is None:
             raise ModelError("a regressor has no probabilities, so it has no reliability diagram")
         groups, names = _groups(self._card, self._columns, by)
-        return reliability(self._stages, self._y, groups, names, max_categories)
+        groups = groups[self._labelled] if names else groups
+        return reliability(self._of_labelled(self._stages), self._y, groups, names, max_categories)
 
 
 def _groups(card: ModelCard, X: TableLike, by: str | None) -> tuple[NDArray[np.intp], list[str]]:
@@ -142,8 +152,17 @@ def _value_words(feature: Feature, coded: float, cell: Any) -> str:
     return describe_level(feature.levels[feature.codes.tolist().index(coded)])
 
 
-def _values(y: Any, name: str) -> Floats:
-    values = encode({name: y}, [Feature(name)])[:, 0]
-    if len(bad := np.flatnonzero(~np.isfinite(values))):
-        raise InputError(f"{quoted(name)} needs a finite number", int(bad[0]), name)
-    return values
+def _labels(y: Any, target: Feature) -> Floats:
+    """Numbers or, for classes, 0 and 1. A missing label is NaN."""
+    name, column = target.name, flat(y)
+    coded = encode({name: column}, [target])[:, 0]
+    if len(bad := np.flatnonzero(np.isinf(coded))):
+        row, reason = int(bad[0]), "needs a finite number"
+        if target.levels is not None:
+            values, indices = distinct_values(column)
+            expected = " or ".join(map(quoted, target.levels))
+            reason = f"must be {expected}, but is {quoted(values[indices[row]])}"
+        raise InputError(f"{quoted(name)} {reason}", row, name)
+    if target.levels is None:
+        return coded
+    return np.where(np.isnan(coded), np.nan, coded == target.codes[1])

@@ -7,7 +7,7 @@ import numpy as np
 from calm_service.model.arrays import Floats
 from calm_service.views.changes import Changes
 from calm_service.views.document import Bar, Row, Section
-from calm_service.views.numbers import column_format, counted, number, percent
+from calm_service.views.numbers import by_column, column_format, counted, number, percent
 
 _MOST_FEATURES = 20
 
@@ -32,12 +32,16 @@ class Move:
 
 @dataclass(frozen=True)
 class Movement:
-    """`flips` counts rows by "OLD to NEW" class. `features` has each term's mean absolute move."""
+    """`flips` counts rows by "OLD to NEW" class. `features` has each term's mean absolute move.
+
+    `unseen` has `Scores.unseen` for the "old" and the "new" model.
+    """
 
     rows: int
     moves: dict[str, Move]
     flips: dict[str, int] | None
     features: dict[str, float]
+    unseen: dict[str, dict[str, int]]
 
 
 def comparison_sections(changes: Changes, movement: Movement | None) -> list[Section]:
@@ -70,6 +74,8 @@ def _movement_sections(movement: Movement) -> list[Section]:
         )
         note += "".join(f"; {count:,} from {flip}" for flip, count in movement.flips.items()) + "."
     sections = [Section(title, "<>>>>>", rows, header, note)]
+    if rows := [[f"{side} model", by_column(n)] for side, n in movement.unseen.items() if n]:
+        sections.append(Section("Unseen levels in those rows", "<<", rows))
     moved = sorted((f for f in movement.features.items() if f[1]), key=lambda f: -f[1])
     if moved:
         form = column_format([moved[0][1]])

@@ -1,7 +1,9 @@
 """Numbers as a reader wants them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+
+from calm_service.errors import quoted
 
 
 def number(value: float, sign: str = "") -> str:
@@ -28,3 +30,7 @@ def percent(share: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def by_column(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} in {quoted(name)}" for name, count in counts.items())

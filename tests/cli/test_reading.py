@@ -119,3 +119,19 @@ def test_a_mistake_gets_one_line_and_writes_nothing(calm, tmp_path, command, mes
     ran = calm(command)
     assert ran.returncode == 1 and message in ran.stderr and ran.stderr.count("\n") == 1
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_report_leaves_rows_whose_outcome_is_not_known_yet_out_of_the_accuracy(calm, tmp_path):
+    _, X, y = calibrated_case(300)
+    X.assign(churned=[None] * 100 + list(y[100:])).to_csv(tmp_path / "some.csv", index=False)
+    assert calm("report churn.calm some.csv -o a.html").stderr == ""
+    page = (tmp_path / "a.html").read_text()
+    assert "Accuracy on 200 rows" in page and "Drift in 300 rows" in page
+    X.assign(churned=None).to_csv(tmp_path / "none.csv", index=False)
+    assert "missing in every row, so" in calm("report churn.calm none.csv -o b.html").stderr
+    assert "Drift in 300 rows" in (tmp_path / "b.html").read_text()
+
+
+def test_diff_counts_the_levels_that_each_model_has_not_seen(calm, tmp_path):
+    rides_table(7).assign(weather="snow").to_csv(tmp_path / "snow.csv", index=False)
+    assert 'new model  7 in "weather"' in calm("diff rides.calm rides.calm snow.csv").stdout

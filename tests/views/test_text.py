@@ -219,3 +219,23 @@ def test_scoring_loads_no_view():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert "calm_service.scoring.viewing" in modules
     assert "calm_service.views" not in modules and "matplotlib" not in modules
+
+
+def test_accuracy_is_that_of_the_labelled_rows_and_says_what_it_left_out(capsys):
+    model, X, y = calibrated_case(300)
+    model.print_summary(X[100:], y[100:])
+    expected = capsys.readouterr().out
+    model.print_summary(X, [None] * 100 + list(y[100:]))
+    assert capsys.readouterr().out == expected + "  Left out: 100 rows without a label.\n"
+
+
+def test_accuracy_counts_the_levels_that_the_model_has_not_seen(capsys):
+    model, X, y = calibrated_case(300)
+    model.print_summary(X.assign(plan="gold"), y)
+    assert 'Unseen levels: 300 in "plan".' in capsys.readouterr().out
+
+
+def test_a_label_of_neither_class_is_named_by_its_place_among_missing_ones():
+    y = pd.Series([None, "maybe", "no"], index=[1, 2, 0])
+    with pytest.raises(InputError, match=r'row 1: "y" must be "no" or "yes", but is "maybe"'):
+        churn_model().print_summary(churn_table(3), y)

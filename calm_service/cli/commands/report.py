@@ -54,18 +54,28 @@ def _read(
     data: str, options: TableOptions, card: "ModelCard", label: str | None
 ) -> tuple[Any, str | None]:
     """The table, and the name of its labels if it has any."""
+    import numpy as np
+
     from calm_service.model.schema import Feature
+    from calm_service.tables.coding import encode
     from calm_service.tables.files import read_table
 
     # Standard input can be read only once, so it cannot be searched for the target first.
     name = label or (card.target if data != "-" else None)
+    table, absent = None, ""
     if name is not None:
+        target = Feature(name, card.classes)
         try:
-            return read_table(data, options, (*card.inputs, Feature(name, card.classes))), name
+            table = read_table(data, options, (*card.inputs, target))
         except InputError as error:
             if label is not None or error.column != name or error.row is not None:
                 raise
-    table = read_table(data, options, card.inputs)
-    absent = f"there is no column {quoted(name)}, so " if name else ""
+            absent = f"there is no column {quoted(name)}, so "
+        else:
+            if label is not None or not np.isnan(encode(table, [target])).all():
+                return table, name
+            absent = f"{quoted(name)} is missing in every row, so "
+    if table is None:
+        table = read_table(data, options, card.inputs)
     print(f"warning: {absent}accuracy is left out; name the outcomes with --label", file=sys.stderr)
     return table, None
