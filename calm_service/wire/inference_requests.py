@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from calm_service.errors import InputError, quoted
 from calm_service.generated import inference_pb2 as pb
-from calm_service.model.definition import MAX_FEATURES
 from calm_service.model.schema import Feature
 from calm_service.scoring.model import Model
 from calm_service.tables.columns import folded, match_names
 from calm_service.wire.batch import Batch, Options
+from calm_service.wire.field_count import refuse_too_many_fields
 from calm_service.wire.inference_description import MATRIX, output_names
 from calm_service.wire.tensors import InputTensor
 
@@ -20,6 +20,11 @@ _DEFAULT_REASONS = 3
 # The protocol has no null, and tritonclient sends `str(value)`. "nan" is missing everywhere.
 _NULLS = ("None", "<NA>")
 _UNSUPPORTED_ON_OUTPUTS = ("classification", "shared_memory_region")
+
+
+def parse_request(data: bytes) -> pb.ModelInferRequest:
+    refuse_too_many_fields(data, pb.ModelInferRequest.DESCRIPTOR)
+    return pb.ModelInferRequest.FromString(data)
 
 
 def read_batch(request: pb.ModelInferRequest, model: Model) -> Batch:
@@ -82,8 +87,8 @@ def _parameter(request: pb.ModelInferRequest, key: str, default: T) -> T:
 
 def _tensors(request: pb.ModelInferRequest) -> list[InputTensor]:
     inputs, raws = request.inputs, request.raw_input_contents
-    if not 1 <= len(inputs) <= MAX_FEATURES:
-        raise InputError(f"the request needs 1 to {MAX_FEATURES:,} inputs, but has {len(inputs):,}")
+    if not inputs:
+        raise InputError("the request has no inputs")
     if not raws:
         return [InputTensor(message, None) for message in inputs]
     if len(raws) != len(inputs):

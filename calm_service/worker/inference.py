@@ -8,7 +8,7 @@ from calm_service.errors import CalmError, InputError, quoted
 from calm_service.generated import inference_pb2 as pb
 from calm_service.wire import inference_description
 from calm_service.wire.framing import join_fields
-from calm_service.wire.inference_requests import read_batch, read_options
+from calm_service.wire.inference_requests import parse_request, read_batch, read_options
 from calm_service.wire.inference_responses import encode_response
 from calm_service.wire.status import CODES, error_message, error_text
 from calm_service.worker.admission import Call
@@ -32,8 +32,8 @@ def inference_service(core: Core) -> Service:
             "ModelReady": Method(calls.model_ready, "score"),
             "ServerMetadata": Method(calls.server_metadata, "score"),
             "ModelMetadata": Method(calls.model_metadata, "score"),
-            "ModelInfer": Method(calls.infer, "score"),
-            "ModelStreamInfer": Method(calls.stream_infer, "score", _refused),
+            "ModelInfer": Method(calls.infer, "score", parse=parse_request),
+            "ModelStreamInfer": Method(calls.stream_infer, "score", _refused, parse_request),
             "ModelConfig": Method(calls.model_config, "score"),
             "ModelStatistics": Method(calls.statistics, "score"),
             "RepositoryIndex": Method(calls.index, "score"),

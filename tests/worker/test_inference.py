@@ -209,6 +209,29 @@ def test_a_bad_request_is_refused_with_its_cause(client, inputs, options, code, 
     assert cause in refusal.value.message()
 
 
+@pytest.mark.parametrize(
+    ("data", "code"),
+    [
+        (b"\x2a\x00" * 4_000_000, "RESOURCE_EXHAUSTED"),
+        (b"\x2a\x80\x89\x7a" + b"\x22\x00" * 1_000_000, "RESOURCE_EXHAUSTED"),
+        (b"\xff" * 1_000_000, "INVALID_ARGUMENT"),
+    ],
+    ids=["empty tensors", "empty parameters of a tensor", "no message"],
+)
+def test_a_flood_of_fields_is_refused_unparsed(worker, data, code):
+    with grpc.insecure_channel(worker.address) as channel, pytest.raises(grpc.RpcError) as refusal:
+        channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")(data)
+    assert refusal.value.code().name == code
+
+
+def test_long_typed_contents_are_no_flood(stub):
+    request = service_pb2.ModelInferRequest(model_name="lines", outputs=[{"name": "score"}])
+    contents = {"bytes_contents": [b"1"] * 200_000}
+    request.inputs.add(name="input", datatype="BYTES", shape=[100_000, 2], contents=contents)
+    (score,) = stub.ModelInfer(request).outputs
+    assert score.contents.fp64_contents == LINES.predict(np.ones((100_000, 2))).tolist()
+
+
 def test_strict_refuses_an_unseen_level(client):
     with pytest.raises(InferenceServerException, match='"plan" is "gold"'):
         client.infer("churn", tensors(TABLE.assign(plan="gold")), parameters={"strict": True})
