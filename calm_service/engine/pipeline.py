@@ -101,7 +101,7 @@ class Pipeline:
             return settings.effect
         if not isinstance(settings.effect, str) or settings.effect not in _EFFECTS:
             names = ", ".join(map(quoted, _EFFECTS))
-            raise ValueError(f"effect is {names} or one of their classes, not {settings.effect!r}")
+            raise ValueError(f"effect is {names} or an effect object, not {settings.effect!r}")
         kind = _EFFECTS[settings.effect]
         known = {name for c in kind.__mro__ for name in inspect.signature(c).parameters}
         known -= {"data", "model", "schema", "settings"}

@@ -89,11 +89,9 @@ def wants_proposals(settings: Settings) -> bool:
 
 
 def partitioner_of(settings: Settings) -> Partitioner:
-    params = {
-        k: v
-        for k, v in (settings.partitioner_params or {}).items()
-        if _PROPOSERS.get(k) != v or v is None
-    }
+    given = (settings.partitioner_params or {}).items()
+    params = dict(item for item in given if item not in _PROPOSERS.items())
+    # The first three are parameters of the estimator itself.
     known = [field.name for field in fields(Partitioner)][3:]
     for name in params.keys() - known:
         raise ValueError(f"partitioner_params may have {', '.join(known)}, not {quoted(name)}")

@@ -57,11 +57,8 @@ def fit(
         raise CalmError(f"--task is regression, classification or auto, not {quoted(task)}")
     if output.exists() and Path(data).exists() and output.samefile(data):
         raise CalmError(f"{output} is the table itself; name another file with -o")
-    roles, levels, dropped = (
-        [target, *filter(None, [weight])],
-        name_list(categorical),
-        name_list(drop),
-    )
+    roles = [target, weight] if weight else [target]
+    levels, dropped = name_list(categorical), name_list(drop)
     for name in roles:
         if [*roles, *dropped].count(name) > 1:
             raise CalmError(f"{quoted(name)} is given to two of --target, --weight and --drop")
@@ -69,7 +66,8 @@ def fit(
     # Opened first, so that a path that cannot be written fails before the fit and not after.
     with atomic_write(output) as temporary:
         table = read_table(data, options, extra=roles, categorical=levels, drop=dropped)
-        X, y, weights = _parts(table, target, weight, levels)
+        with naming_file(data):
+            X, y, weights = _parts(table, target, weight, levels)
         if task == "auto":
             task = _task_of(y)
         estimator = (CALMRegressor if task == "regression" else CALMClassifier)(
@@ -90,11 +88,7 @@ def fit(
             raise CalmError(str(error)) from None
         model.save(temporary)
 
-    what = (
-        quoted(target)
-        if model.classes is None
-        else f"{quoted(target)} is {quoted(model.classes[1])}"
-    )
+    what = quoted(target) + (f" is {quoted(model.classes[1])}" if model.classes else "")
     size = f"{len(model.schema)} features, K = {model.n_conditional_interactions}"
     print(f"Wrote {output}: {task} of {what}, {size}")
     if holdout:
