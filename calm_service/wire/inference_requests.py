@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from calm_service.errors import InputError, quoted
 from calm_service.generated import inference_pb2 as pb
@@ -10,7 +10,7 @@ from calm_service.model.schema import Feature
 from calm_service.scoring.model import Model
 from calm_service.tables.columns import folded, match_names
 from calm_service.wire.batch import Batch, Options
-from calm_service.wire.field_count import refuse_too_many_fields
+from calm_service.wire.field_scan import refuse_too_many_fields, split_trailing
 from calm_service.wire.inference_description import MATRIX, output_names
 from calm_service.wire.tensors import InputTensor
 
@@ -22,12 +22,21 @@ _NULLS = ("None", "<NA>")
 _UNSUPPORTED_ON_OUTPUTS = ("classification", "shared_memory_region")
 
 
-def parse_request(data: bytes) -> pb.ModelInferRequest:
+class Request(NamedTuple):
+    message: pb.ModelInferRequest
+    raws: Sequence[bytes | memoryview]
+    """Its `raw_input_contents`."""
+
+
+def parse_request(data: bytes) -> Request:
+    """Raw contents come last from any usual client, and are then read where they lie."""
     refuse_too_many_fields(data, pb.ModelInferRequest.DESCRIPTOR)
-    return pb.ModelInferRequest.FromString(data)
+    head, tail = split_trailing(data, pb.ModelInferRequest.RAW_INPUT_CONTENTS_FIELD_NUMBER)
+    message = pb.ModelInferRequest.FromString(head)
+    return Request(message, [*message.raw_input_contents, *tail])
 
 
-def read_batch(request: pb.ModelInferRequest, model: Model) -> Batch:
+def read_batch(request: Request, model: Model) -> Batch:
     tensors = _tensors(request)
     first, names = tensors[0], model.input_names
     size = sum(tensor.size for tensor in tensors) + first.rows * _label_bytes(model)
@@ -85,8 +94,8 @@ def _parameter(request: pb.ModelInferRequest, key: str, default: T) -> T:
     return value
 
 
-def _tensors(request: pb.ModelInferRequest) -> list[InputTensor]:
-    inputs, raws = request.inputs, request.raw_input_contents
+def _tensors(request: Request) -> list[InputTensor]:
+    inputs, raws = request.message.inputs, request.raws
     if not inputs:
         raise InputError("the request has no inputs")
     if not raws:

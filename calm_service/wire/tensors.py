@@ -38,7 +38,9 @@ _DATATYPE_OF = {t.dtype: name for name, t in _TYPES.items() if name not in ("BF1
 class InputTensor:
     """A tensor of `rows` by `width`, whose size is checked and whose elements are not yet read."""
 
-    def __init__(self, message: pb.ModelInferRequest.InferInputTensor, raw: bytes | None) -> None:
+    def __init__(
+        self, message: pb.ModelInferRequest.InferInputTensor, raw: bytes | memoryview | None
+    ) -> None:
         self.name, self.datatype, self._raw = message.name, message.datatype, raw
         if self.datatype not in _TYPES:
             known = ", ".join(_TYPES)
@@ -88,7 +90,7 @@ class InputTensor:
 
     def texts(self, nulls: list[list[str]]) -> list[pa.Array]:
         """The columns of a BYTES tensor. Each has a list in `nulls`, of texts that mean missing."""
-        raw = b"".join(map(_prefixed, self._list)) if self._raw is None else self._raw
+        raw = b"".join(map(_prefixed, self._list)) if self._raw is None else bytes(self._raw)
         try:
             columns = _kernels.split_texts(raw, self.rows, nulls)
         except ValueError as error:

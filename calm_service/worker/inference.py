@@ -8,7 +8,7 @@ from calm_service.errors import CalmError, InputError, quoted
 from calm_service.generated import inference_pb2 as pb
 from calm_service.wire import inference_description
 from calm_service.wire.framing import join_fields
-from calm_service.wire.inference_requests import parse_request, read_batch, read_options
+from calm_service.wire.inference_requests import Request, parse_request, read_batch, read_options
 from calm_service.wire.inference_responses import encode_response
 from calm_service.wire.status import CODES, error_message, error_text
 from calm_service.worker.admission import Call
@@ -78,21 +78,22 @@ class _Calls:
         config = inference_description.config(request.name, model, self._core.limits.max_rows)
         return pb.ModelConfigResponse(config=config)
 
-    async def infer(self, request: pb.ModelInferRequest, call: Call, final: bool = False) -> bytes:
-        served = self._find(request.model_name, request.model_version)
+    async def infer(self, request: Request, call: Call, final: bool = False) -> bytes:
+        message = request.message
+        served = self._find(message.model_name, message.model_version)
         model = served.model
-        options, outputs = read_options(request, model)
+        options, outputs = read_options(message, model)
         response = pb.ModelInferResponse(
             model_name=served.name,
             model_version=str(served.version),
-            id=request.id,
+            id=message.id,
             parameters=_FINAL if final else None,
         )
-        raw = bool(request.raw_input_contents)
+        raw = bool(request.raws)
         encode = partial(encode_response, response, outputs, model.classes, raw=raw)
         return await self._core.score(call, served, read_batch(request, model), options, encode)
 
-    async def stream_infer(self, request: pb.ModelInferRequest, call: Call) -> bytes:
+    async def stream_infer(self, request: Request, call: Call) -> bytes:
         reply = pb.ModelStreamInferResponse()
         response = await self.infer(request, call, final=True)
         return join_fields(reply, {reply.INFER_RESPONSE_FIELD_NUMBER: [response]})
@@ -178,9 +179,11 @@ def _refuse_repository_name(name: str) -> None:
         raise InputError(f"the worker's one repository has no name, so it is not {quoted(name)}")
 
 
-def _refused(request: pb.ModelInferRequest | None, error: CalmError) -> pb.ModelStreamInferResponse:
+def _refused(request: Request | None, error: CalmError) -> pb.ModelStreamInferResponse:
     message = error_message(error)
     return pb.ModelStreamInferResponse(
         error_message=f"{CODES[message.code].name}: {error_text(message)}",
-        infer_response=pb.ModelInferResponse(id=request.id if request else "", parameters=_FINAL),
+        infer_response=pb.ModelInferResponse(
+            id=request.message.id if request else "", parameters=_FINAL
+        ),
     )
