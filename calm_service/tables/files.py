@@ -144,6 +144,29 @@ def read_table(
             raise as_written(error, cells, numbers_plain) from None
 
 
+def read_row(path: Location, options: TableOptions, schema: Schema, row: int) -> pa.Table:
+    """One row of what `read_table` gives. No other row need be sound, and later ones go unread."""
+    selection, passed = Selection(tuple(feature.name for feature in schema)), 0
+    for source in find_sources(path):
+        for block in read_blocks(source, options, selection):
+            cells, at = block.cells, row - passed
+            with naming_file(source.name, block.first_row):
+                # Earlier blocks go through this too, since they settle the decimal mark.
+                plain = block.marks.plain(cells, numeric_names(schema)) if block.marks else cells
+                if at in block.broken:
+                    raise InputError(block.broken[at].reason, at)
+            if at < len(cells):
+                cells, plain = cells.slice(at, 1), plain.slice(at, 1)
+                with naming_file(source.name, block.first_row + at):
+                    try:
+                        return _typed(cells, plain, schema, set(), ())
+                    except InputError as error:
+                        raise as_written(error, cells, plain) from None
+            passed += len(cells)
+    with naming_file(path):
+        raise InputError(f"there is no row {row + 1}: the last is row {passed}")
+
+
 def _whole_file(
     source: Source, options: TableOptions, selection: Selection
 ) -> tuple[pa.Table, Block]:

@@ -8,7 +8,7 @@ import pytest
 
 from calm_service import Feature, InputError
 from calm_service.tables import text_lines
-from calm_service.tables.files import naming_file, read_table
+from calm_service.tables.files import naming_file, read_row, read_table
 from calm_service.tables.options import TableOptions
 
 SCHEMA = (Feature("temp"), Feature("count"), Feature("plan", ("007", "basic, old")))
@@ -238,3 +238,24 @@ def test_every_real_table_is_read_as_pandas_reads_it(shared):
             expected = pd.read_csv(path, **how | {"na_values": None})
             actual = read_table(path, options).to_pandas()
             pd.testing.assert_frame_equal(actual, expected, check_dtype=False, rtol=1e-15, atol=0)
+
+
+def test_one_row_is_read_whatever_the_others_hold(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_lines, "BLOCK_CHARACTERS", 100)
+    (tmp_path / "1.csv").write_text("temp;count;plan\nwarm;1;007\n2;3\n")
+    (tmp_path / "2.csv").write_text(
+        "temp;count;plan\n" + "0,5;1;007\n" * 30 + "1,250;4;007\n1.5;1;"
+    )
+
+    def row(index):
+        return read_row(tmp_path, TableOptions(), SCHEMA, index).to_pydict()
+
+    assert row(32) == {"temp": [1.25], "count": [4], "plan": ["007"]}
+    for index, message in [
+        (0, '1.csv, row 1: "temp" needs a number, but is "warm"'),
+        (1, "1.csv, row 2: it has 2 cells"),
+        (33, '2.csv, row 32: "temp" needs a number, but is "1.5"; --decimal'),
+        (34, "there is no row 35: the last is row 34"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            row(index)

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from calm_service.cli.table_flags import with_table_flags
-from calm_service.errors import InputError
 from calm_service.tables.options import TableOptions
 
 app = typer.Typer()
@@ -26,11 +25,9 @@ def explain(
 ) -> None:
     """Print one row's score, term by term."""
     from calm_service.scoring.model import load
-    from calm_service.tables.files import naming_file, read_table
+    from calm_service.tables.files import naming_file, read_row
 
     loaded = load(model)
-    table = read_table(data, options, loaded._card().inputs)
+    table = read_row(data, options, loaded._card().inputs, row - 1)
     with naming_file(data, first_row=row - 1):
-        if row > len(table):
-            raise InputError(f"there is no row {row}: the rows number {len(table)}")
-        loaded.print_prediction(table.slice(row - 1, 1), max_features=max_features)
+        loaded.print_prediction(table, max_features=max_features)
