@@ -27,8 +27,10 @@ def inferred(name: str, text: pa.ChunkedArray, plain: pa.ChunkedArray, may_mix: 
     text = compute.utf8_normalize(compute.utf8_trim_whitespace(text), "NFC")
     text = compute.if_else(compute.equal(text, ""), None, text).combine_chunks()
     values = text.unique().drop_null()
-    if len(values) and _share(values, "(?i)^(true|false)$") == 1:
-        return compute.equal(compute.ascii_lower(text), "true")
+    words = compute.match_substring_regex(values, "(?i)^(true|false)$")
+    if words.true_count and _are_missing(values.filter(compute.invert(words))):
+        truth = encode({name: text}, (Feature(name, (False, True)),))[:, 0]
+        return pa.array(truth == 1, mask=np.isnan(truth))
     if _share(values, _IDENTIFIER) > 0:
         return text
     try:
@@ -42,6 +44,10 @@ def inferred(name: str, text: pa.ChunkedArray, plain: pa.ChunkedArray, may_mix: 
     if len(known) and np.all(np.abs(known) < 2**53) and np.all(known % 1 == 0):
         return numbers.cast(pa.int64())
     return numbers
+
+
+def _are_missing(text: pa.Array) -> bool:
+    return bool(np.isnan(encode({"text": text}, (Feature("text", (False, True)),))).all())
 
 
 def _share(values: pa.Array, pattern: str) -> float:

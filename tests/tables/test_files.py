@@ -259,3 +259,10 @@ def test_one_row_is_read_whatever_the_others_hold(tmp_path, monkeypatch):
     ]:
         with pytest.raises(InputError, match=message):
             row(index)
+
+
+@pytest.mark.parametrize(
+    ("third", "expected"), [("NA", [True, False, None]), ("maybe", ["TRUE", "FALSE", "maybe"])]
+)
+def test_a_word_for_missing_leaves_a_column_boolean(read, third, expected):
+    assert read(f"paid,n\nTRUE,1\nFALSE,2\n{third},3\n", None)["paid"] == expected
