@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from calm_service.errors import InputError, quoted
+from calm_service.tables.columns import folded
 from calm_service.tables.options import TableOptions
 from calm_service.tables.text_arrays import holds_any
 
@@ -95,6 +96,8 @@ def as_written(error: InputError, cells: pa.Table, plain: pa.Table) -> InputErro
     reason = error.reason.replace(quoted(seen), quoted(written))
     if re.match(NUMBER_LIKE, written.strip()) and re.search(f"[0-9][.,'{_SPACES}][0-9]", written):
         reason += "; --decimal and --thousands say how numbers are written"
+    elif folded(written) == folded(error.column):
+        reason += "; this row looks like a header"
     return InputError(reason, error.row, error.column)
 
 

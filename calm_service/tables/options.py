@@ -1,6 +1,7 @@
 """What a user can say about a table file, where the file does not settle it."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from calm_service.errors import InputError, quoted
@@ -26,7 +27,9 @@ class TableOptions:
         for field in ("separator", "thousands"):
             value = getattr(self, field)
             vars(self)[field] = _SPELLED_OUT.get(value, value)
-        vars(self).update(names=tuple(self.names), no_header=self.no_header or bool(self.names))
+        given: Sequence[str] = self.names
+        names = (given,) if isinstance(given, str) else tuple(given)
+        vars(self).update(names=names, no_header=self.no_header or bool(names))
         _check_choice("--decimal", self.decimal, (".", ","))
         _check_choice("--thousands", self.thousands, (",", ".", " ", "'"))
         _check_choice("--format", self.format, FORMATS)

@@ -266,3 +266,14 @@ def test_one_row_is_read_whatever_the_others_hold(tmp_path, monkeypatch):
 )
 def test_a_word_for_missing_leaves_a_column_boolean(read, third, expected):
     assert read(f"paid,n\nTRUE,1\nFALSE,2\n{third},3\n", None)["paid"] == expected
+
+
+def test_a_header_among_the_rows_is_named_as_one(read):
+    with pytest.raises(InputError, match=r"row 4: .* this row looks like a header"):
+        read(CLEAN + CLEAN)
+    with pytest.raises(InputError, match=r"row 1: .* this row looks like a header"):
+        read(CLEAN, names=["id", "temp", "count", "plan"])
+
+
+def test_one_name_is_not_taken_for_its_letters(read):
+    assert read("1\n2\n", None, names="temp") == {"temp": [1, 2]}
