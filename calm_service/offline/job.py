@@ -69,7 +69,7 @@ class Job:
             with self._rejects_writer() as rejects:
                 for key in keys:
                     _copy(workspace.rejects(key), rejects)
-            publish(folder, workspace, entries, before)
+            total += publish(folder, workspace, entries, before)
         return total + _escapes(rejects)
 
     def _in_one_go(self, target: Target, file: Path | int) -> JobSummary:

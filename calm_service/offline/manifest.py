@@ -35,16 +35,19 @@ def read_manifest(folder: Path, workspace: Workspace) -> dict[Path, Entry]:
 
 def publish(
     folder: Path, workspace: Workspace, entries: dict[Path, Entry], before: dict[Path, Entry]
-) -> None:
+) -> JobSummary:
     """Move the parts into place, and take away the results of inputs that are gone.
 
-    What other jobs wrote to the same folder stays.
+    What other jobs wrote to the same folder stays, unless a part has its name.
     """
     origins = {entry.origin for entry in entries.values()}
-    entries = {path: old for path, old in before.items() if old.origin not in origins} | entries
+    others = {path: old for path, old in before.items() if old.origin not in origins}
+    replaced, staying = others.keys() & entries.keys(), others.keys() - entries.keys()
+    entries = others | entries
+    gone = before.keys() - entries.keys()
     if (folder / _NAME).exists():
         (folder / _NAME).replace(workspace.folder / _NAME)
-    for path in before.keys() - entries.keys():
+    for path in gone:
         path.unlink()
     for path, entry in entries.items():
         if workspace.rows(entry.key).exists():
@@ -57,6 +60,7 @@ def publish(
     draft = workspace.folder / "manifest"
     draft.write_text(json.dumps({"version": VERSION, "files": files}))
     draft.replace(folder / _NAME)
+    return JobSummary(removed_files=len(gone | replaced), other_files=len(staying))
 
 
 def _state(path: Path) -> list[int] | None:

@@ -21,6 +21,10 @@ class JobSummary:
     resumed_files: int = 0
     """Files that an earlier run had finished."""
     resumed_rows: int = 0
+    removed_files: int = 0
+    """Earlier results that were taken out of the output folder, or replaced by another input's."""
+    other_files: int = 0
+    """Results of other inputs that the output folder holds too. No other count includes them."""
     seconds: float = 0.0
 
     def __add__(self, other: "JobSummary") -> "JobSummary":

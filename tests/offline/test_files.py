@@ -203,3 +203,19 @@ def test_a_job_that_cannot_be_done_changes_nothing(tmp_path, source, output, opt
     with pytest.raises(CalmError, match=message):
         score_files("model.calm", source, output, **options)
     assert contents() == before
+
+
+def test_the_summary_counts_the_earlier_results_that_went_and_that_stayed(tmp_path):
+    for name in ("monday/a", "monday/b", "monday/c", "tuesday/a", "tuesday/d"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        churn_table(3).to_csv(f"{name}.csv", index=False)
+
+    def counts(day):
+        summary = score_files(MODEL, day, "out/")
+        return summary.removed_files, summary.other_files
+
+    assert counts("monday") == (0, 0)
+    assert counts("tuesday") == (1, 2)
+    (tmp_path / "tuesday/d.csv").unlink()
+    assert counts("tuesday") == (1, 2)
+    assert sorted(path.stem for path in tmp_path.glob("out/*.csv")) == ["a", "b", "c"]

@@ -115,6 +115,8 @@ def _summary_lines(summary: "JobSummary") -> Iterator[str]:
     yield f"scored {rows}{files} in {summary.seconds:.2f} s ({rate:,.0f} rows/s)"
     for label, count in (
         ("files finished earlier, and skipped", summary.resumed_files),
+        ("earlier results removed, or replaced by another input's", summary.removed_files),
+        ("results of other inputs, still in the folder", summary.other_files),
         ("rows rejected", summary.rejected),
         ("blank rows left out", summary.blank_rows),
         ("cells given an apostrophe, so that no spreadsheet runs them", summary.escaped),
