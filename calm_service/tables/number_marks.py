@@ -96,7 +96,7 @@ def as_written(error: InputError, cells: pa.Table, plain: pa.Table) -> InputErro
     reason = error.reason.replace(quoted(seen), quoted(written))
     if re.match(NUMBER_LIKE, written.strip()) and re.search(f"[0-9][.,'{_SPACES}][0-9]", written):
         reason += "; --decimal and --thousands say how numbers are written"
-    elif folded(written) == folded(error.column):
+    elif folded(written) == folded(error.column or ""):
         reason += "; this row looks like a header"
     return InputError(reason, error.row, error.column)
 
