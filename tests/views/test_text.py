@@ -239,3 +239,9 @@ def test_a_label_of_neither_class_is_named_by_its_place_among_missing_ones():
     y = pd.Series([None, "maybe", "no"], index=[1, 2, 0])
     with pytest.raises(InputError, match=r'row 1: "y" must be "no" or "yes", but is "maybe"'):
         churn_model().print_summary(churn_table(3), y)
+
+
+def test_reliability_by_category_is_that_of_the_labelled_rows():
+    model, X, y = calibrated_case(300)
+    partial = model._evaluated(X, [None] * 100 + list(y[100:])).reliability("plan", None)
+    assert repr(partial) == repr(model._evaluated(X[100:], y[100:]).reliability("plan", None))
