@@ -11,6 +11,7 @@ import pyarrow.json
 
 from calm_service.errors import InputError, quoted
 from calm_service.tables.blocks import Block, BrokenRow, Selection
+from calm_service.tables.columns import folded
 from calm_service.tables.options import TableOptions
 from calm_service.tables.sources import Source
 from calm_service.tables.text_arrays import text_array
@@ -48,6 +49,11 @@ def _regular(text: str, schema: pa.Schema, picked: dict[str, str]) -> Block | No
         return None
     if len(table) != lines:
         return None
+    # pyarrow reads a key in another case as absent.
+    if gaps := [f'"{key}"' for key in schema.names if table[key].null_count]:
+        lowered = text.lower()
+        if any(lowered.count(key.lower()) != text.count(key) for key in gaps):
+            return None
     return Block(table.select(list(picked.values())).rename_columns(list(picked)))
 
 
@@ -80,10 +86,18 @@ def _table(
 ) -> pa.Table:
     return pa.table(
         {
-            name: _column([record.get(key) for record in records], name in texts)
+            name: _column([_value(record, key, picked) for record in records], name in texts)
             for name, key in picked.items()
         }
     )
+
+
+def _value(record: dict[str, Any], key: str, picked: dict[str, str]) -> Any:
+    """The value under `key`, else under its only other spelling that is no other column."""
+    if key in record:
+        return record[key]
+    alike = [k for k in record if folded(k) == folded(key) and k not in picked.values()]
+    return record[alike[0]] if len(alike) == 1 else None
 
 
 def _column(values: list[Any], as_text: bool) -> pa.Array:

@@ -204,6 +204,12 @@ def test_json_values_may_change_type_and_keys_may_be_left_out(read, monkeypatch)
     }
 
 
+def test_a_json_key_may_change_its_case_on_a_later_line(read, monkeypatch):
+    monkeypatch.setattr(text_lines, "BLOCK_CHARACTERS", 1)
+    lines = ['{"temp": 1, "count": 2, "plan": "a"}', '{"Temp": 3, "count": 4, "plan": "b"}']
+    assert read("\n".join(lines), name="r.jsonl")["temp"] == [1, 3]
+
+
 def test_a_folder_gives_its_files_in_order_with_their_partition_columns(tmp_path):
     for name, value in [("plan=007/10.csv", 2), ("plan=007/9.csv", 1), ("plan=a%2Fb/0.csv", 3)]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
