@@ -13,6 +13,7 @@ from calm_service.scoring.model import Model
 from calm_service.scoring.scores import Direction
 from calm_service.wire.arrow import arrow_batch
 from calm_service.wire.batch import Batch, Options, input_indexes
+from calm_service.wire.field_scan import refuse_too_many_fields
 from calm_service.wire.framing import split_fields
 
 ARROW = pb.ScoreRequest.ARROW_FIELD_NUMBER
@@ -59,8 +60,10 @@ class Request(NamedTuple):
 
 
 def parse_request(data: bytes) -> Request:
-    packed, rest = split_fields(data, _PACKED)
-    message = pb.ScoreRequest.FromString(rest)  # type: ignore[arg-type]
+    packed, view = split_fields(data, _PACKED)
+    rest = bytes(view) if packed else data
+    refuse_too_many_fields(rest, pb.ScoreRequest.DESCRIPTOR)
+    message = pb.ScoreRequest.FromString(rest)
     if len(message.columns) > MAX_FEATURES:
         raise InputError(f"the batch has more than {MAX_FEATURES:,} columns")
     if late := message.WhichOneof("packed"):

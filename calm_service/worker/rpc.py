@@ -15,6 +15,7 @@ from google.protobuf.message_factory import GetMessageClass
 from grpc import StatusCode
 
 from calm_service.errors import CalmError
+from calm_service.wire.field_scan import refuse_too_many_fields
 from calm_service.wire.status import CODES, ERROR_TRAILER, Refusal, error_message, error_text
 from calm_service.worker.admission import Call
 from calm_service.worker.core import Core
@@ -174,12 +175,15 @@ class _Route:
         self.name = f"{descriptor.containing_service.full_name}/{descriptor.name}"
         self.method = method
         self._type = descriptor.input_type
-        self._parse = method.parse or GetMessageClass(self._type).FromString
+        self._class = GetMessageClass(self._type)
 
     def parse(self, data: bytes, call: Call) -> Any:
         call.received = len(data)
         try:
-            return self._parse(data)
+            if self.method.parse:
+                return self.method.parse(data)
+            refuse_too_many_fields(data, self._type)
+            return self._class.FromString(data)
         except DecodeError:
             message = f"the request is not a valid {self._type.full_name}"
             raise Refusal(StatusCode.INVALID_ARGUMENT, message) from None

@@ -60,13 +60,14 @@ def test_the_limits_are_published(worker):
     ("message", "cause"),
     [
         (zeros(1 << 16), "larger than max"),
+        (pb.ScoreRequest(columns=[{}] * 200_000), "more than 131,072 fields"),
         (zeros(30_001), "30,001 rows, and the limit is 30,000"),
         (zeros(30_000, contributions=True), "the reply is 1,500,000 bytes"),
         (compressed(a=["x" * (3 << 20)]), "the decoded batch is 3,145,"),
         (compressed(a=pa.array(["x" * (3 << 20)]).dictionary_encode()), "the decoded batch"),
         (compressed(a=pa.nulls(1 << 24)), "16,777,216 rows"),
     ],
-    ids=["message", "rows", "reply", "compression", "dictionary", "nulls"],
+    ids=["message", "fields", "rows", "reply", "compression", "dictionary", "nulls"],
 )
 def test_past_a_limit_comes_resource_exhausted(channel, message, cause):
     with pytest.raises(grpc.RpcError) as raised:
