@@ -6,13 +6,17 @@ from functools import cached_property
 from typing import Any
 
 from calm_service.client.async_connection import each_of
+from calm_service.client.endpoint import Job
 from calm_service.client.feedback import AsyncFeedbackCalls
 from calm_service.client.plan import Plan
 from calm_service.client.scoring_calls import (
     METHODS,
+    check_stream,
     is_about_the_batch,
     may_be_stale,
+    model_key,
     parse_reply,
+    replanned,
     scores_of,
     stream_job,
 )
@@ -25,7 +29,7 @@ from calm_service.wire.description import ModelInfo, read_description
 
 
 class AsyncClient(AsyncFeedbackCalls):
-    """`Client` for asyncio. Make it inside the event loop that uses it."""
+    """`Client` for asyncio. It belongs to the event loop that first uses it."""
 
     async def score_batch(
         self,
@@ -41,13 +45,14 @@ class AsyncClient(AsyncFeedbackCalls):
     ) -> Scores:
         """`Model.score_batch` on the worker. A large batch goes in pieces, all to one model."""
         options = Options(contributions, reasons, direction, strict)
-        if plan := self._plans.get((model, version)):
+        if plan := self._plans.get(model_key(model, version)):
             try:
-                return await self._score(plan, X, options, timeout)
+                return await self._score(plan.job(X, options), timeout)
             except CalmError as error:
                 if not may_be_stale(error):
                     raise
-        return await self._score(await self._new_plan(model, version, timeout), X, options, timeout)
+        plan = await self._new_plan(model, version, timeout)
+        return await self._score(plan.job(X, options), timeout)
 
     async def score_stream(
         self,
@@ -64,22 +69,32 @@ class AsyncClient(AsyncFeedbackCalls):
         return_errors: bool = False,
     ) -> AsyncIterator[Any]:
         """As `Client.score_stream`, for `async for`. `batches` may be asynchronous too."""
-        options, key = Options(contributions, reasons, direction, strict), (model, version)
+        options, key = Options(contributions, reasons, direction, strict), model_key(model, version)
+        check_stream(batches, in_flight)
         if key not in self._plans:
             await self._new_plan(model, version, timeout)
-        jobs = (stream_job(self._plans[key], X, options) async for X in each_of(batches))
+
+        async def job_for(X: TableLike) -> Job:
+            job = stream_job(self._plans[key], X, options)
+            if job.length:
+                return job
+            return stream_job(await self._new_plan(model, version, timeout), X, options)
+
+        jobs = (await job_for(X) async for X in each_of(batches))
         exchange = self._exchange(METHODS["ScoreStream"], jobs, parse_reply, timeout, in_flight)
         async with aclosing(exchange):
             async for job, replies in exchange:
                 result: Scores | CalmError
                 try:
+                    if not job.length:
+                        raise job.subject
                     try:
                         result = scores_of(replies)
                     except CalmError as error:
                         if not may_be_stale(error):
                             raise
                         plan = await self._new_plan(model, version, timeout)
-                        result = await self._score(plan, job.subject, options, timeout)
+                        result = await self._score(replanned(job, plan, options, error), timeout)
                 except CalmError as error:
                     if not (return_errors and is_about_the_batch(error)):
                         raise
@@ -90,6 +105,7 @@ class AsyncClient(AsyncFeedbackCalls):
         self, model: str, *, version: int | None = None, timeout: float | None = None
     ) -> ModelInfo:
         """A model's inputs, classes and digest."""
+        model, version = model_key(model, version)
         request = pb.DescribeModelRequest(model=model, version=version)
         return read_description(await self._call(METHODS["DescribeModel"], request, timeout))
 
@@ -116,10 +132,7 @@ class AsyncClient(AsyncFeedbackCalls):
         self._plans[model, version] = plan
         return plan
 
-    async def _score(
-        self, plan: Plan, X: TableLike, options: Options, timeout: float | None
-    ) -> Scores:
-        job = plan.job(X, options)
+    async def _score(self, job: Job, timeout: float | None) -> Scores:
         if job.length == 1:
             (request,) = job.requests
             reply = await self._send(METHODS["Score"], request, self._attempts(timeout))

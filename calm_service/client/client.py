@@ -5,13 +5,17 @@ from contextlib import closing
 from functools import cached_property
 from typing import Any
 
+from calm_service.client.endpoint import Job
 from calm_service.client.feedback import FeedbackCalls
 from calm_service.client.plan import Plan
 from calm_service.client.scoring_calls import (
     METHODS,
+    check_stream,
     is_about_the_batch,
     may_be_stale,
+    model_key,
     parse_reply,
+    replanned,
     scores_of,
     stream_job,
 )
@@ -43,13 +47,14 @@ class Client(FeedbackCalls):
     ) -> Scores:
         """`Model.score_batch` on the worker. A large batch goes in pieces, all to one model."""
         options = Options(contributions, reasons, direction, strict)
-        if plan := self._plans.get((model, version)):
+        if plan := self._plans.get(model_key(model, version)):
             try:
-                return self._score(plan, X, options, timeout)
+                return self._score(plan.job(X, options), timeout)
             except CalmError as error:
                 if not may_be_stale(error):
                     raise
-        return self._score(self._new_plan(model, version, timeout), X, options, timeout)
+        plan = self._new_plan(model, version, timeout)
+        return self._score(plan.job(X, options), timeout)
 
     def score_stream(
         self,
@@ -70,22 +75,32 @@ class Client(FeedbackCalls):
         Another thread draws from `batches`, up to `in_flight` ahead. A refused batch raises
         its error in its turn; with `return_errors` the error is yielded and the stream goes on.
         """
-        options, key = Options(contributions, reasons, direction, strict), (model, version)
+        options, key = Options(contributions, reasons, direction, strict), model_key(model, version)
+        check_stream(batches, in_flight)
         if key not in self._plans:
             self._new_plan(model, version, timeout)
-        jobs = (stream_job(self._plans[key], X, options) for X in batches)
+
+        def job_for(X: TableLike) -> Job:
+            job = stream_job(self._plans[key], X, options)
+            if job.length:
+                return job
+            return stream_job(self._new_plan(model, version, timeout), X, options)
+
+        jobs = (job_for(X) for X in batches)
         exchange = self._exchange(METHODS["ScoreStream"], jobs, parse_reply, timeout, in_flight)
         with closing(exchange):
             for job, replies in exchange:
                 result: Scores | CalmError
                 try:
+                    if not job.length:
+                        raise job.subject
                     try:
                         result = scores_of(replies)
                     except CalmError as error:
                         if not may_be_stale(error):
                             raise
                         plan = self._new_plan(model, version, timeout)
-                        result = self._score(plan, job.subject, options, timeout)
+                        result = self._score(replanned(job, plan, options, error), timeout)
                 except CalmError as error:
                     if not (return_errors and is_about_the_batch(error)):
                         raise
@@ -96,6 +111,7 @@ class Client(FeedbackCalls):
         self, model: str, *, version: int | None = None, timeout: float | None = None
     ) -> ModelInfo:
         """A model's inputs, classes and digest."""
+        model, version = model_key(model, version)
         request = pb.DescribeModelRequest(model=model, version=version)
         return read_description(self._call(METHODS["DescribeModel"], request, timeout))
 
@@ -118,8 +134,7 @@ class Client(FeedbackCalls):
         self._plans[model, version] = plan
         return plan
 
-    def _score(self, plan: Plan, X: TableLike, options: Options, timeout: float | None) -> Scores:
-        job = plan.job(X, options)
+    def _score(self, job: Job, timeout: float | None) -> Scores:
         if job.length == 1:
             (request,) = job.requests
             reply = self._send(METHODS["Score"], request, self._attempts(timeout))

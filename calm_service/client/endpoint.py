@@ -1,7 +1,9 @@
 """What the blocking and the asyncio connection have in common."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,7 +13,7 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from calm_service.client.failures import Attempts, RemoteError, refusal
-from calm_service.errors import CalmError
+from calm_service.errors import CalmError, quoted
 
 File: TypeAlias = str | os.PathLike[str]
 Parse: TypeAlias = Callable[[bytes], Any]
@@ -61,24 +63,42 @@ class Endpoint:
         A call, or on a stream the wait for each reply, takes at most `timeout` seconds. Within
         that, it is tried again up to `retries` times while the worker is unreachable or busy.
         """
+        if address.startswith(("http://", "https://", "grpc://", "grpcs://")):
+            raise CalmError(f"an address is HOST:PORT, with no scheme, not {quoted(address)}")
         if (cert is None) != (key is None):
             raise CalmError("a client's certificate and its key must be given together")
         if token is not None and not (token.isascii() and token.strip().isprintable()):
             raise CalmError("a token is one line of ASCII")
         if tls or ca or cert:
-            pems = (Path(file).read_bytes() if file else None for file in (ca, key, cert))
+            pems = (_read_pem(file) if file else None for file in (ca, key, cert))
             credentials = grpc.ssl_channel_credentials(*pems)
-            self._channel = self._library.secure_channel(address, credentials, _OPTIONS)
+            self._open = partial(self._library.secure_channel, address, credentials, _OPTIONS)
         else:
-            self._channel = self._library.insecure_channel(address, _OPTIONS)
+            self._open = partial(self._library.insecure_channel, address, _OPTIONS)
+        self._opening = threading.Lock()
+        self._opened: Any = None
+        self._pid = 0
         self._address = address
         self._metadata = (("authorization", f"Bearer {token.strip()}"),) if token else None
         self._timeout = timeout
         self._retries = retries
         self._stubs: dict[MethodDescriptor, Any] = {}
 
+    @property
+    def _channel(self) -> Any:
+        """Opened on first use, so that a client can be made before a fork or an event loop."""
+        with self._opening:
+            if self._opened is None:
+                self._opened, self._pid = self._open(), os.getpid()
+            return self._opened
+
     def _stub(self, method: MethodDescriptor) -> Any:
         """The method as a callable that takes and gives bytes."""
+        if self._pid not in (0, os.getpid()):
+            raise CalmError(
+                "this client was used before the process forked, and gRPC does not survive that: "
+                'make no call before forking, or start processes with "spawn"'
+            )
         if method not in self._stubs:
             channel = self._channel
             kind = channel.stream_stream if method.server_streaming else channel.unary_unary
@@ -95,6 +115,14 @@ class Endpoint:
     def _cut_short(self) -> RemoteError:
         message = f"{self._address} ended the stream without a reply"
         return RemoteError(grpc.StatusCode.UNAVAILABLE, message, retryable=True)
+
+
+def _read_pem(file: File) -> bytes:
+    """gRPC would take any bytes, and then only say that the worker is unreachable."""
+    data = Path(file).read_bytes()
+    if b"-----BEGIN " not in data:
+        raise CalmError(f"{file} is not a PEM file")
+    return data
 
 
 def single_job(request: Message) -> Job:
