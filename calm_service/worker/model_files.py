@@ -27,7 +27,9 @@ class Listing(NamedTuple):
 
 
 def list_model_files(paths: Iterable[Path], folders: set[Path]) -> Listing:
-    """Each file in `paths`, and `name.calm` and `name/VERSION.calm` in those that are `folders`.
+    """Each file in `paths`, and the models in those that are `folders`.
+
+    A folder's models are `name.calm`, `name/VERSION.calm` and `name/VERSION/model.calm`.
 
     Raises OSError when a folder cannot be listed, since its models are not known to be gone.
     """
@@ -61,7 +63,11 @@ def _in_folder(folder: Path) -> Iterator[tuple[str, str, Path]]:
             continue
         # A volume's lost+found is closed to us, and a model's folder may be going.
         with suppress(PermissionError, FileNotFoundError):
-            yield from ((path.name, f.stem, f) for f in _visible(path) if f.suffix == ".calm")
+            for entry in _visible(path):
+                if entry.suffix == ".calm":
+                    yield path.name, entry.stem, entry
+                elif _VERSION.fullmatch(entry.name) and entry.is_dir():  # Triton's layout
+                    yield path.name, entry.name, entry / "model.calm"
 
 
 def _visible(folder: Path) -> list[Path]:

@@ -144,7 +144,10 @@ class Repository:
         except OSError as error:
             self._warn({f"{error.filename}: {error.strerror}"})
             return self._slots, self._unloaded
-        self._warn({f"{path} is not named NAME.calm or NAME/INTEGER.calm" for path in misnamed})
+        warnings = {f"{path} is not named NAME.calm or NAME/INTEGER.calm" for path in misnamed}
+        if not files:
+            warnings.add(f"there is no model file in {', '.join(map(str, self._paths))}")
+        self._warn(warnings)
         slots = {key: self._updated(key, found) for key, found in files.items()}
         arriving = {name for name, _ in slots}
         arriving -= {name for (name, _), slot in slots.items() if slot.served}

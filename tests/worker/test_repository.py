@@ -148,3 +148,22 @@ def test_a_worker_follows_its_folder_and_reports_a_bad_file(tmp_path):
         assert "3.calm cannot be loaded" in client.list_models()[2].problem
         assert worker.metric("calm_model_problems", model="m") == 1
         assert any(e["event"] == "model not loaded" and e["version"] == 3 for e in worker.logs())
+
+
+def test_a_folder_laid_out_for_triton_is_served(tmp_path):
+    for version in ("1", "2", "3", "old"):
+        (tmp_path / "m" / version).mkdir(parents=True)
+    (tmp_path / "m" / "config.pbtxt").write_text('name: "m"')
+    OLD.save(tmp_path / "m" / "1" / "model.calm")
+    NEW.save(tmp_path / "m" / "2" / "model.calm")
+    OLD.save(tmp_path / "m" / "old" / "model.calm")
+    repository = started(tmp_path)
+    assert repository.index() == [Entry("m", 1, True, ""), Entry("m", 2, True, "")]
+    assert repository.find("m").model.digest == NEW.digest
+
+
+def test_a_folder_with_no_model_is_logged_once(tmp_path, monkeypatch):
+    logged = []
+    monkeypatch.setattr("calm_service.worker.repository.log", lambda *_, **f: logged.append(f))
+    refresh(started(tmp_path), 2)
+    assert logged == [{"problem": f"there is no model file in {tmp_path}"}]
