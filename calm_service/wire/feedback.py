@@ -1,5 +1,6 @@
 """Feedback, and the state of a calibrator, to and from their messages."""
 
+import warnings
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from typing import Any
@@ -10,13 +11,16 @@ from google.protobuf.message import Message
 
 from calm_service.calibration.categories import distinct_values, spelled
 from calm_service.calibration.events import category_column, check_lengths, flat, numbers
-from calm_service.errors import InputError
+from calm_service.errors import InputError, InputWarning
 from calm_service.generated import feedback_pb2 as pb
 from calm_service.model.arrays import Floats
 from calm_service.scoring.model import Model, _from_bytes
 from calm_service.storage.feedback import Batch, Status
 from calm_service.storage.feedback_window import Receipt as Receipt
 from calm_service.tables.columns import all_columns
+
+# Fewer true logits might all lie from 0 to 1 by chance.
+_TELLING_EVENTS = 50
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,15 @@ def feedback_request(
 ) -> pb.FeedbackRequest:
     """Values are checked by the worker, which names the event."""
     lists = {"labels": numbers(labels, "label").tolist(), "ids": _texts(ids)}
-    logits = numbers(logits, "logit").tolist()
+    raw = numbers(logits, "logit")
+    if len(raw) >= _TELLING_EVENTS and 0 <= raw.min() < raw.max() <= 1:
+        warnings.warn(
+            "every logit is from 0 to 1, as probabilities are, and those would spoil the "
+            "calibration: send Scores.score, not Scores.probability",
+            InputWarning,
+            stacklevel=3,
+        )
+    logits = raw.tolist()
     if category is not None:
         lists["categories"] = _texts(category_column(category, len(logits)))
     if weights is not None:

@@ -103,12 +103,16 @@ class _Calls:
 
     def not_stored(self, request: Any, error: NotStored) -> Refusal:
         key = self._key(request)
-        if key.origin is None and any(a.key == key for a in self._learning.versions(key.model)):
+        versions = self._learning.versions(key.model)
+        if key.origin is None and any(a.key == key for a in versions):
             return Refusal(
                 StatusCode.FAILED_PRECONDITION,
                 f"{quoted(key.model)} does not learn from feedback: give it a "
                 "StreamingCalibrator, as calm calibrate --method streaming does",
             )
+        if versions and all(a.key.digest != key.digest for a in versions):
+            newest = versions[0].key.digest
+            return Refusal(StatusCode.NOT_FOUND, f"{error}; the newest version's is {newest}")
         return Refusal(StatusCode.NOT_FOUND, str(error))
 
     def _key(self, request: pb.FeedbackRequest | pb.CalibrationRequest) -> LedgerKey:

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import sqlite3
+import warnings
 from contextlib import closing, contextmanager
 
 import grpc
@@ -20,7 +21,7 @@ from tests.workers import start_worker, wait_until
 TABLE = churn_table()
 LEARNER = churn_model().with_calibrator(calm.StreamingCalibrator(), by="country")
 DIGEST = LEARNER.digest
-NAMES = ["learns", "frozen", "streamed", "refused", "commands", "async", "corrected"]
+NAMES = ["learns", "frozen", "streamed", "refused", "commands", "async", "corrected", "mistaken"]
 
 
 @pytest.fixture(scope="module")
@@ -293,3 +294,17 @@ def test_two_workers_on_one_postgresql_agree_and_outlast_its_crash(postgres, tmp
         wait_until(
             lambda: (first.score_batch("churn", TABLE).probability == after.probability).all()
         )
+
+
+def test_probabilities_sent_as_logits_are_warned_of(client):
+    scores = client.score_batch("mistaken", churn_table(200))
+    sent = {"digest": DIGEST, "ids": range(200), "labels": np.arange(200) % 2}
+    with warnings.catch_warnings(action="error"):
+        with pytest.raises(calm.InputWarning, match=r"send Scores\.score"):
+            client.feedback("mistaken", logits=scores.probability, **sent)
+        assert client.feedback("mistaken", logits=scores.score, **sent).learned == 200
+
+
+def test_the_refusal_of_a_shortened_digest_gives_the_whole_one(client):
+    with refused_with("NOT_FOUND", f"the newest version's is {DIGEST}"):
+        client.calibration_state("learns", digest=DIGEST[:12])
