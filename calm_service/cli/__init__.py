@@ -36,6 +36,7 @@ def _build_app(first_word: str) -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
+        context_settings={"help_option_names": ["--help", "-h"]},
     )
     modules = {m.name.rstrip("_"): m.name for m in pkgutil.iter_modules(commands.__path__)}
     for module in [modules[first_word]] if first_word in modules else modules.values():

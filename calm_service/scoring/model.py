@@ -8,18 +8,18 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from calm_service.calibration.table import Calibrator
+from calm_service.calibration.table import CalibrationTable, Calibrator
 from calm_service.errors import InputError, InputWarning, ModelError, quoted
 from calm_service.model.arrays import Floats
 from calm_service.model.definition import Definition
-from calm_service.model.schema import Feature, Schema, checked_schema
+from calm_service.model.schema import Feature, Level, Schema, checked_schema
 from calm_service.model.summary import Summary
 from calm_service.model.terms import ModelTerms
 from calm_service.scoring.scorer import Calibration, Counts, ReasonOutputs, Scorer
 from calm_service.scoring.scores import Direction, Reasons, Scores
 from calm_service.scoring.viewing import ModelViews
 from calm_service.storage import calibrators, codec, file
-from calm_service.tables.columns import TableLike, folded, match_names, select_columns
+from calm_service.tables.columns import TableLike, folded, match_names
 
 
 class Model(ModelViews):
@@ -144,6 +144,10 @@ class Model(ModelViews):
             return model
         if self.link != "logit":
             raise ModelError("only a model whose score is a logit can be calibrated")
+        if isinstance(calibrator, type) or not hasattr(calibrator, "_table"):
+            raise ModelError(
+                f"expected a calibrator, such as CategoryCalibrator(), not {calibrator!r}"
+            )
         kept = copy.deepcopy(calibrator)
         table, position = kept._table(), None
         if by is not None:
@@ -151,6 +155,8 @@ class Model(ModelViews):
                 names = (*names, by)
             (position,) = match_names(names, [by])
             by = names[position]
+            if position < len(self.schema) and not revision:
+                _check_categories(table.categories, self.schema[position])
         elif table.categories:
             raise ModelError("the calibrator has categories, so name their column with `by`")
         vars(model).update(
@@ -177,7 +183,7 @@ class Model(ModelViews):
         unseen levels, and missing values that the model has not learned.
         """
         scorer = self._scorer
-        rows, columns = select_columns(X, self.input_names)
+        rows, columns = self._scorer.select(X, self.input_names)
         score, flags = np.empty(rows), np.zeros(rows, np.uint8)
         probability = labels = None
         if scorer.labels is not None:
@@ -221,7 +227,7 @@ class Model(ModelViews):
     def decision_function(self, X: TableLike) -> Floats:
         """The raw score of each row: the value, or the log-odds."""
         names = self._scorer.names
-        rows, columns = select_columns(X, names, len(self.input_names) - len(names))
+        rows, columns = self._scorer.select(X, names, len(self.input_names) - len(names))
         score = np.empty(rows)
         self._warn(*self._scorer.run(rows, columns, names, score=score))
         return score
@@ -229,7 +235,7 @@ class Model(ModelViews):
     def contributions(self, X: TableLike) -> Floats:
         """Each feature's term, (rows, features). With `intercept` they sum to the raw score."""
         names = self._scorer.names
-        rows, columns = select_columns(X, names, len(self.input_names) - len(names))
+        rows, columns = self._scorer.select(X, names, len(self.input_names) - len(names))
         terms = np.empty((len(names), rows))
         self._warn(*self._scorer.run(rows, columns, names, contributions=terms))
         return terms.T
@@ -237,7 +243,7 @@ class Model(ModelViews):
     def predict(self, X: TableLike) -> NDArray[Any]:
         """The value, or the label of the class whose calibrated probability is the higher."""
         scorer, names = self._scorer, self.input_names
-        rows, columns = select_columns(X, names)
+        rows, columns = self._scorer.select(X, names)
         if scorer.labels is None:
             out: NDArray[Any] = np.empty(rows)
             self._warn(*scorer.run(rows, columns, names, score=out))
@@ -250,7 +256,7 @@ class Model(ModelViews):
         """Both classes' probabilities, (rows, 2), calibrated where there is a calibrator."""
         if self.classes is None:
             raise ModelError("a regressor has no probabilities; use predict")
-        rows, columns = select_columns(X, self.input_names)
+        rows, columns = self._scorer.select(X, self.input_names)
         both = np.empty((2, rows))
         counts = self._scorer.run(
             rows, columns, self.input_names, probability=both[1], calibration=self._calibration
@@ -276,6 +282,20 @@ class Model(ModelViews):
         if self.calibrate_by is not None:
             message.calibrate_by = self.calibrate_by
         return file.pack(message)
+
+
+def _check_categories(categories: Sequence[Level], feature: Feature) -> None:
+    """Warn of a calibrator that was fitted on another column, or on this one's codes."""
+    if categories and feature.levels:
+        # Each category's calibration is made to differ from the pooled one, which is 0.5.
+        marks = np.append(np.ones(len(categories)), 0.0)
+        probe = CalibrationTable(categories, np.zeros(len(marks)), marks)
+        if (probe.apply(np.zeros(len(feature.levels)), feature.levels) == 0.5).all():
+            message = (
+                f"none of the calibrator's categories, such as {quoted(categories[0])}, is a level "
+                f"of {quoted(feature.name)}, so every row takes the pooled calibration"
+            )
+            warnings.warn(message, InputWarning, stacklevel=3)
 
 
 def _from_bytes(data: bytes, revision: int = 0) -> Model:

@@ -12,9 +12,10 @@ from calm_service.errors import InputError, quoted
 from calm_service.model.arrays import Floats
 from calm_service.model.definition import Definition
 from calm_service.storage import codec
+from calm_service.tables.batches import WholeBatch, whole_batch
 from calm_service.tables.buffers import pieces
 from calm_service.tables.coding import problems
-from calm_service.tables.columns import Selection
+from calm_service.tables.columns import Selection, TableLike, select_columns
 
 Counts: TypeAlias = dict[str, int]
 Calibration: TypeAlias = tuple[_kernels.Calibrator, int | None]
@@ -48,10 +49,18 @@ class Scorer:
         listing = ", ".join(parts)
         return listing and f"values that the model has not learned took a default: {listing}"
 
+    def select(
+        self, X: TableLike, names: tuple[str, ...], spare: int = 0
+    ) -> tuple[int, Selection | WholeBatch]:
+        """As `select_columns`, in the form that is quickest to `run`."""
+        if self.definition.logit_source is None and (batch := whole_batch(X, names)):
+            return len(X), batch
+        return select_columns(X, names, spare)
+
     def run(
         self,
         rows: int,
-        columns: Selection,
+        columns: Selection | WholeBatch,
         names: tuple[str, ...],
         *,
         score: Floats | None = None,
@@ -69,7 +78,11 @@ class Scorer:
         """
         missing: Counts = {}
         unseen: Counts = {}
-        parts = pieces(rows, columns, names)
+        parts = (
+            [(slice(0, rows), columns.view)]
+            if isinstance(columns, WholeBatch)
+            else pieces(rows, columns, names)
+        )
         if self.definition.logit_source is not None:
             parts = self._with_finite_logits(parts)
         for span, piece in parts:
@@ -90,7 +103,8 @@ class Scorer:
             for j, missing_rows, unseen_rows, unreadable in tallies:
                 if unreadable or (strict and (unseen_rows or self.unlearned[j])):
                     refused = self.unlearned if strict else None
-                    raise next(problems(rows, columns, self.definition.schema, refused))
+                    sources = columns.sources() if isinstance(columns, WholeBatch) else columns
+                    raise next(problems(rows, sources, self.definition.schema, refused))
                 for counts, count in ((missing, missing_rows), (unseen, unseen_rows)):
                     if count:
                         counts[names[j]] = counts.get(names[j], 0) + count

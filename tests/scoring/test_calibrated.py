@@ -8,6 +8,7 @@ from calm_service import (
     AnchorCalibrator,
     CategoryCalibrator,
     InputError,
+    InputWarning,
     Model,
     ModelError,
     StreamingCalibrator,
@@ -68,8 +69,15 @@ def test_a_calibrator_that_cannot_apply_is_refused():
     calibrator = fitted(CategoryCalibrator())
     with pytest.raises(ModelError, match="logit"):
         rides_model().with_calibrator(calibrator, by="season")
+    with pytest.raises(ModelError, match="expected a calibrator"):
+        churn_model().with_calibrator(CategoryCalibrator)
     with pytest.raises(ModelError, match="name their column"):
         churn_model().with_calibrator(calibrator)
+
+
+def test_a_calibrator_fitted_on_another_column_is_warned_of():
+    with pytest.warns(InputWarning, match='none of .* is a level of "country"'):
+        churn_model().with_calibrator(fitted(CategoryCalibrator()), by="country")
 
 
 def test_a_calibrator_alone_scores_another_producers_logits(tmp_path):

@@ -166,6 +166,28 @@ def test_every_form_of_a_table_gives_the_same_scores(form, rows):
     assert_array_equal(model.contributions(TABLES[form](table)), np.column_stack(amounts))
 
 
+@pytest.mark.parametrize("coded", [False, True])
+@pytest.mark.parametrize(
+    "kind",
+    [*(k + w for k in "iu" for w in "1248"), "f4", "f8", "string", "large_string", "string_view"],
+)
+def test_a_batch_read_whole_scores_as_its_columns_do(kind, coded):
+    model = one_curve(Curve([1.5, 2.5], [10, 20, 30], missing=5.0))
+    values = pa.array([3, None, 1, 2, 2, None, 3, 1, 1, None, 2, 3])
+    column = values.cast("string").cast(kind) if len(kind) > 2 else values.cast(kind)
+    if coded and kind != "string_view":
+        column = column.dictionary_encode()
+    expected = [{1: 10, 2: 20, 3: 30, None: 5}[value] for value in values.to_pylist()]
+    for start in (0, 1, 9, 10, 12):
+        batch = pa.record_batch({"ignored": [[]] * 12, "X": column})[start:]
+        assert model.predict(batch).tolist() == expected[start:]
+
+
+def test_a_batch_read_whole_names_its_bad_row():
+    with pytest.raises(InputError, match='row 1: "x" needs a number, but is "warm"'):
+        one_curve(Curve.constant(0)).predict(pa.record_batch({"y": [0, 0], "x": ["1", "warm"]}))
+
+
 def test_an_exact_name_wins():
     assert one_curve(Curve([0], [1, 2])).predict({"X": [-1], "x": [1]}).tolist() == [2]
 

@@ -2,6 +2,7 @@
 //!
 //! Only tuples are looked into, so whatever a view points to lives as long as the argument does.
 
+use crate::arrow::ArrowColumns;
 use calm_core::input::{Column, NumberType, Numbers, Validity, Values};
 use numpy::{PyArray1, PyArrayDescrMethods, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -85,8 +86,11 @@ pub fn column<'a>(object: &'a Bound<'_, PyAny>) -> PyResult<Column<'a>> {
     view(object)
 }
 
-/// The columns of a matrix, or of a tuple of columns.
+/// The columns of a matrix, of a tuple of columns, or of a borrowed Arrow batch.
 pub fn columns<'a>(object: &'a Bound<'_, PyAny>) -> PyResult<Vec<Column<'a>>> {
+    if let Ok(batch) = object.cast::<ArrowColumns>() {
+        return Ok(batch.get().columns());
+    }
     match object.cast::<PyTuple>() {
         Ok(tuple) => tuple.iter().map(|item| view(&item)).collect(),
         Err(_) => Ok(array_columns(object.cast()?)?.map(Column::from).collect()),

@@ -1,5 +1,6 @@
 //! `calm_service._kernels`. Its types are declared in `calm_service/_kernels/*.pyi`.
 
+mod arrow;
 mod boosting;
 mod calibration;
 mod columns;
@@ -17,6 +18,7 @@ type Register = fn(&Bound<'_, PyModule>) -> PyResult<()>;
 #[pymodule]
 fn _kernels(module: &Bound<'_, PyModule>) -> PyResult<()> {
     settings::register(module)?;
+    arrow::register(module)?;
     inputs::register(module)?;
     tensors::register(module)?;
     terms::register(module)?;
