@@ -70,7 +70,7 @@ def feedback_request(
     weights: Any = None,
 ) -> pb.FeedbackRequest:
     """Values are checked by the worker, which names the event."""
-    lists = {"labels": numbers(labels, "label").tolist(), "ids": _texts(ids)}
+    lists = {"labels": numbers(labels, "label").tolist(), "ids": _texts(ids, "id")}
     raw = numbers(logits, "logit")
     if len(raw) >= _TELLING_EVENTS and 0 <= raw.min() < raw.max() <= 1:
         warnings.warn(
@@ -81,7 +81,7 @@ def feedback_request(
         )
     logits = raw.tolist()
     if category is not None:
-        lists["categories"] = _texts(category_column(category, len(logits)))
+        lists["categories"] = _texts(category_column(category, len(logits)), "category")
     if weights is not None:
         lists["weights"] = numbers(weights, "weight").tolist()
     check_lengths(logits, **lists)
@@ -168,12 +168,38 @@ def _category_message(name: str, tallies: Floats, line: tuple[float, float]) -> 
     )
 
 
-def _texts(column: Any) -> list[str]:
+def _texts(column: Any, name: str) -> list[str]:
     if isinstance(column, list) and set(map(type, column)) == {str}:
         return column
-    (column,) = all_columns({"ids": flat(column)})
+    (column,) = all_columns({name: flat(column)})
     if getattr(column, "type", None) == pa.uuid():
         return list(map(spelled, column.to_pylist()))
     values, places = distinct_values(column)
-    texts = values if set(map(type, values)) == {str} else list(map(spelled, values))
-    return np.array(texts, object)[places].tolist()  # type: ignore[no-any-return]
+    kinds = set(map(type, values))
+    if float in kinds:
+        values = _float_texts(values, column, name)
+    elif kinds != {str}:
+        values = list(map(spelled, values))
+    return np.array(values, object)[places].tolist()  # type: ignore[no-any-return]
+
+
+def _float_texts(values: list[float | None], column: Any, name: str) -> list[str]:
+    """Fractions as scoring prints them to match a text level: float32's 0.1 is "0.1"."""
+    kind = pa.from_numpy_dtype(column.dtype) if isinstance(column, np.ndarray) else column.type
+    is_single = getattr(kind, "value_type", kind) != pa.float64()
+    precision, exact_below = (np.float32, 2**24) if is_single else (np.float64, 2**53)
+
+    def text(value: float | None) -> str:
+        if value is None or value != value:
+            return ""
+        if abs(value) >= exact_below:
+            raise InputError(
+                f"the {name} {value} is too large for {precision.__name__} to tell from its "
+                "neighbours: send it as an integer or as text",
+                column=name,
+            )
+        if value.is_integer():
+            return spelled(value)
+        return np.format_float_positional(precision(value))
+
+    return list(map(text, values))

@@ -5,6 +5,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from calm_service import InputError
+from calm_service.calibration.table import CalibrationTable
 from calm_service.wire.feedback import feedback_request
 
 
@@ -28,3 +30,22 @@ def test_ids_and_categories_travel_as_the_text_that_matches_them(values, texts):
 def test_one_event_needs_no_lists():
     request = feedback_request("churn", "abc", "order-1", 0.5, 1, "US")
     assert (request.ids, request.logits, request.categories) == (["order-1"], [0.5], ["US"])
+
+
+@pytest.mark.parametrize("kind", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("coded", [False, True])
+def test_a_float_category_is_learned_under_the_text_that_scoring_matches(kind, coded):
+    column = np.array([0.1, 1e-7, 3], kind)
+    if coded and kind != "float16":
+        column = pd.Categorical(column)
+    learned = feedback_request("churn", "abc", range(3), [0] * 3, [0] * 3, column).categories
+    table = CalibrationTable(list(learned), np.ones(4), np.array([1.0, 2, 3, 0]))
+    assert table.apply(np.zeros(3), column) == pytest.approx(1 / (1 + np.exp([-1, -2, -3])))
+
+
+@pytest.mark.parametrize(("kind", "first"), [("float32", 2**24), ("float64", 2**53)])
+def test_float_ids_that_may_have_run_together_are_refused(kind, first):
+    exact = feedback_request("churn", "abc", np.array([first - 1], kind), [0], [0])
+    assert exact.ids == [str(first - 1)]
+    with pytest.raises(InputError, match=f"too large for {kind}"):
+        feedback_request("churn", "abc", np.array([first, first + 1], kind), [0, 0], [0, 0])
