@@ -9,7 +9,7 @@ import numpy as np
 from calm_service._kernels import calibration as kernels
 from calm_service.calibration.base import BaseCalibrator
 from calm_service.calibration.categories import Categories
-from calm_service.calibration.events import read_events
+from calm_service.calibration.events import read_events, warn_of_probabilities
 from calm_service.calibration.table import CalibrationTable
 from calm_service.errors import ModelError
 from calm_service.model.schema import Level
@@ -61,6 +61,7 @@ class AnchorCalibrator(BaseCalibrator):
     def fit(self, logits: Any, labels: Any, category: Any = None) -> Self:
         """Fit on anchors, whose labels are anywhere in [0, 1]. None at all undo the fit."""
         events, categories = read_events(Categories(), logits, labels, category, None)
+        warn_of_probabilities(events.logits)
         self._forget()
         if len(events.logits):
             levels, blending = categories.levels, (self.lam_T_max, self.kappa, self.lam_bias)

@@ -1,6 +1,7 @@
 """What every calibrator does once it is fitted."""
 
 import sys
+import warnings
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
@@ -25,7 +26,11 @@ class BaseCalibrator(ABC):
         """
         values = numbers(logits, "logit")
         require(~np.isnan(values), values, "logit", "a number")
-        probabilities = self._table().apply(values, category_column(category, len(values)))
+        table = self._table()
+        if category is None and table.categories:
+            message = "the calibrator has categories, but none is given, so all rows are pooled"
+            warnings.warn(message, stacklevel=2)
+        probabilities = table.apply(values, category_column(category, len(values)))
         if is_tensor(logits):
             tensor = sys.modules["torch"].from_numpy(probabilities).reshape(logits.shape)
             like = logits if logits.is_floating_point() else logits.float()

@@ -75,7 +75,8 @@ class Categories:
         level_of = dict(zip(feature.codes.tolist(), feature.levels or (), strict=True))
         matches = encode(column, (feature,))[:, 0].tolist()
         if feature.kind == "numeric_level":
-            values = encode(column, (Feature("category"),))[:, 0].tolist()
+            numbers = encode(column, (Feature("category"),))[:, 0].tolist()
+            values = list(map(_exact, values, numbers))
         elif feature.kind == "text":
             values = [spelled(_cleaned(value)) for value in values]
         elif np.inf in matches:
@@ -95,9 +96,11 @@ def distinct_values(column: Any) -> tuple[list[Any], NDArray[np.int32]]:
             array = array.combine_chunks()
         is_coded = pa.types.is_dictionary(array.type)
         coded = (array.indices if is_coded else array).dictionary_encode(null_encoding="encode")
-        values = array.dictionary.take(coded.dictionary) if is_coded else coded.dictionary
+        values = (array if is_coded else coded).dictionary
         if pa.types.is_temporal(values.type) or not pa.types.is_primitive(values.type):
             values = values.cast(pa.large_string())
+        if is_coded:
+            values = values.take(coded.dictionary)
     except pa.ArrowException:
         reason = f"categories must be numbers or UTF-8 text, but are {array.type}"
         raise InputError(reason, column="category") from None
@@ -113,6 +116,16 @@ def spelled(level: Level | None) -> str:
     if isinstance(level, float) and level.is_integer():
         return str(int(level))
     return str(level)
+
+
+def _exact(value: Any, number: float) -> int | float:
+    """`number`, but an integer with all its digits. One past 2**53 turns the levels into text."""
+    if isinstance(value, float) or not number.is_integer():
+        return number
+    try:
+        return int(value)
+    except ValueError:
+        return int(number)
 
 
 def _cleaned(value: Level | None) -> Level | None:

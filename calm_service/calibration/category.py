@@ -5,7 +5,7 @@ from typing import Any, Self
 from calm_service._kernels import calibration as kernels
 from calm_service.calibration.base import BaseCalibrator
 from calm_service.calibration.categories import Categories
-from calm_service.calibration.events import read_events
+from calm_service.calibration.events import read_events, warn_of_probabilities
 from calm_service.calibration.table import CalibrationTable
 from calm_service.errors import ModelError
 from calm_service.model.arrays import Floats
@@ -51,6 +51,7 @@ class CategoryCalibrator(LineCalibrator):
     def fit(self, logits: Any, labels: Any, category: Any = None, weights: Any = None) -> Self:
         """Labels are anywhere in [0, 1]. A label that was sampled at 1 in n has the weight n."""
         events, categories = read_events(Categories(), logits, labels, category, weights)
+        warn_of_probabilities(events.logits)
         lines = kernels.fit_events(events, len(categories.levels) + 1)
         self._fitted = table_of_lines(categories, lines)
         return self

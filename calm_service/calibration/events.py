@@ -1,6 +1,7 @@
 """Labelled logits, checked once and made ready for the kernels."""
 
 import sys
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,8 @@ from calm_service.model.schema import Feature
 from calm_service.tables.coding import encode
 
 MAX_WEIGHT = 1e9
+# Fewer logits than this may well lie between 0 and 1 by chance.
+_TELLING_ROWS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +45,12 @@ def read_events(
         return Events(np.zeros(len(logits), np.uint32), logits, labels, weights), known
     codes, categories = known.extended(category)
     return Events(codes, logits, labels, weights), categories
+
+
+def warn_of_probabilities(logits: Floats) -> None:
+    if len(logits) >= _TELLING_ROWS and 0 <= logits.min() < logits.max() <= 1:
+        message = "every logit is from 0 to 1: if they are probabilities, give log(p / (1 - p))"
+        warnings.warn(message, stacklevel=3)
 
 
 def is_tensor(values: object) -> bool:

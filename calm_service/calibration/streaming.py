@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from calm_service._kernels import calibration as kernels
 from calm_service.calibration.categories import MAX_CATEGORIES, Categories
 from calm_service.calibration.category import LineCalibrator, table_of_lines
-from calm_service.calibration.events import Events, read_events
+from calm_service.calibration.events import Events, read_events, warn_of_probabilities
 from calm_service.calibration.table import CalibrationTable
 from calm_service.errors import ModelError
 
@@ -36,6 +36,7 @@ class StreamingCalibrator(LineCalibrator):
         """Forget everything, and learn these events."""
         known = Categories(limit=self.max_categories)
         events, categories = read_events(known, logits, labels, category, weights)
+        warn_of_probabilities(events.logits)
         self._forget()
         self._learn(events, categories, self._next_ticks(events.codes, categories))
         return self

@@ -76,7 +76,7 @@ def test_calibrating_does_not_import_torch():
 def test_a_missing_or_unseen_category_takes_the_pooled_fit(kind):
     fit = kind().fit(Z, Y, [None if c == 0 else str(c) for c in CATEGORY])
     known, *others = fit.transform([1.0] * 4, ["1", None, "", "elsewhere"])
-    assert set(others) == {fit.transform([1.0])[0]} != {known}
+    assert set(others) == {fit.transform([1.0], "")[0]} != {known}
 
 
 @each_kind
@@ -131,3 +131,27 @@ def test_huge_logits_one_class_and_one_row_give_finite_answers(kind, rows, times
 def test_one_wild_logit_does_not_decide_the_fit(kind):
     z, y, _, _ = World(1, shifted=False).draw(100)
     assert kind().fit([*z, 1e6], [*y, 0]).pooled_slope_ == pytest.approx(1, abs=0.1)
+
+
+@each_kind
+def test_a_polars_categorical_is_its_text(kind):
+    column = pl.Series(NAMES).cast(pl.Categorical)
+    expected = kind().fit(Z, Y, NAMES).transform(Z, NAMES)
+    np.testing.assert_array_equal(kind().fit(Z, Y, column).transform(Z, column), expected)
+
+
+@each_kind
+def test_probabilities_in_place_of_logits_get_a_warning(kind, recwarn):
+    kind().fit(Z, Y)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="if they are probabilities"):
+        kind().fit(1 / (1 + np.exp(-Z)), Y)
+
+
+@each_kind
+def test_leaving_out_the_categories_gets_a_warning(kind, recwarn):
+    calibrator = kind().fit(Z, Y, NAMES)
+    pooled = calibrator.transform(Z, "")
+    assert not recwarn
+    with pytest.warns(UserWarning, match="none is given"):
+        np.testing.assert_array_equal(calibrator.transform(Z), pooled)

@@ -109,3 +109,15 @@ def test_a_word_among_numbers_or_booleans_is_refused(first):
 def test_a_parameter_that_makes_no_sense_is_refused(wrong):
     with pytest.raises(ModelError, match=next(iter(wrong))):
         StreamingCalibrator(**wrong)
+
+
+@pytest.mark.parametrize("spell", [int, str])
+def test_huge_ids_that_follow_small_ones_stay_apart(spell):
+    ids = np.repeat([0, 1, 2**60, 2**60 + 1, 2], 200)
+    z, y = np.zeros(len(ids)), ids % 2
+    stream = StreamingCalibrator().partial_fit(z[:400], y[:400], ids[:400])
+    stream.partial_fit(z[400:], y[400:], list(map(spell, ids[400:])))
+    batch = CategoryCalibrator().fit(z, y, ids)
+    assert stream.categories_ == batch.categories_
+    np.testing.assert_allclose(stream.transform(z, ids), batch.transform(z, ids))
+    assert stream.transform([0, 0], [0.0, 1.0]).round().tolist() == [0, 1]
