@@ -1,6 +1,7 @@
 """A schema from a training table: which columns are numbers, and each category's levels."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,12 @@ from calm_service.tables.columns import TableLike, all_columns, column_names
 # A category with more levels than this is examined for being something else.
 _MANY_LEVELS = 50
 _NEARLY_ALL = 0.9
+_MOST = 0.5
 _NUMBER = re.compile(r"\s*[-+]?(?P<zero>0(?=\d))?\d+(?P<fraction>\.\d*)?([eE][-+]?\d+)?\s*")
+_LOOKALIKES = {
+    "dates": re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}([ T].*)?"),
+    "formatted numbers": re.compile(r"(?=.*[$€£%,])[-+$€£ ]{0,3}\d[\d,. ]*[%€]?"),
+}
 
 
 def infer_schema(
@@ -41,7 +47,7 @@ def infer_schema(
 def _feature(name: str, column: Any, categorical: bool | None) -> Feature:
     kind = pa.from_numpy_dtype(column.dtype) if isinstance(column, np.ndarray) else column.type
     held = kind.value_type if pa.types.is_dictionary(kind) else kind
-    if pa.types.is_nested(held) or pa.types.is_temporal(held):
+    if pa.types.is_nested(held) or pa.types.is_temporal(held) or _is_pandas_span(held):
         reason = f"holds {held}: drop it, or turn it into numbers or text"
         raise InputError(f"{quoted(name)} {reason}", column=name)
     is_numeric = (
@@ -52,13 +58,33 @@ def _feature(name: str, column: Any, categorical: bool | None) -> Feature:
     array = pa.array(column) if isinstance(column, np.ndarray) else column
     levels = _levels(array)
     if len(levels) > _MANY_LEVELS:
-        if categorical is None and held == kind and _holds_numbers(name, array, levels):
+        is_guessed = categorical is None and held == kind
+        if is_guessed and _holds_numbers(name, array, levels):
             return Feature(name)
         rows = len(array) - array.null_count
         if len(levels) > _NEARLY_ALL * rows:
             reason = f"has {len(levels):,} different values in {rows:,} rows, like an id: drop it"
             raise InputError(f"{quoted(name)} {reason}", column=name)
+        if is_guessed:
+            _warn_of_lookalike(name, levels)
     return Feature(name, tuple(levels))
+
+
+def _is_pandas_span(kind: Any) -> bool:
+    return getattr(kind, "extension_name", "") in ("pandas.period", "pandas.interval")
+
+
+def _warn_of_lookalike(name: str, levels: list[Level]) -> None:
+    """Levels have no order, so a later date or a new amount would be an unseen one."""
+    sample = [str(level).strip() for level in levels[:: len(levels) // _MANY_LEVELS]]
+    for what, pattern in _LOOKALIKES.items():
+        if sum(bool(pattern.fullmatch(text)) for text in sample) > _MOST * len(sample):
+            warnings.warn(
+                f"{quoted(name)} looks like {what}, such as {quoted(sample[len(sample) // 2])}, "
+                f"but is fitted as a category of {len(levels):,} levels: turn it into numbers, "
+                "drop it, or mark it as categorical",
+                stacklevel=2,
+            )
 
 
 def _levels(array: Any) -> list[Level]:

@@ -52,3 +52,30 @@ def test_an_arrays_columns_are_numbered():
 def test_a_column_that_cannot_be_learned_from_is_refused_by_name(column, message):
     with pytest.raises(InputError, match=message):
         infer_schema(pd.DataFrame({"c": column}))
+
+
+def test_periods_are_refused_as_dates_are():
+    with pytest.raises(InputError, match=r'"c" holds .*period'):
+        infer_schema(pd.DataFrame({"c": pd.period_range("2020-01", periods=3, freq="M")}))
+
+
+DAYS = pd.date_range("2020-01-01", periods=60)
+
+
+@pytest.mark.parametrize(
+    ("values", "what"),
+    [
+        (DAYS.strftime("%Y-%m-%d"), "dates"),
+        (DAYS.strftime("%d/%m/%Y %H:%M"), "dates"),
+        ([f"${i},000" for i in range(60)], "formatted numbers"),
+        ([f"{i},5" for i in range(60)], "formatted numbers"),
+        ([f"{i}%" for i in range(60)], "formatted numbers"),
+    ],
+)
+def test_text_that_hides_an_order_gets_a_warning_unless_it_is_marked(values, what, recwarn):
+    column = [*values] * 2
+    infer_schema({"c": pd.Categorical(column), "zip": [f"{i % 60:05}" for i in range(120)]})
+    infer_schema({"c": column}, None, [True])
+    assert not recwarn
+    with pytest.warns(UserWarning, match=f'"c" looks like {what}, .* 60 levels'):
+        infer_schema({"c": column})
