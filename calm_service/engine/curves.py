@@ -25,6 +25,10 @@ from calm_service.model.terms import ModelTerms
 from calm_service.scoring.model import Model
 from calm_service.scoring.uncompiled import UncompiledModel
 
+# Enough to tell a teacher that is wrong from one that is weak.
+_CHECKED_ROWS = 2000
+_WORSE = 1.1
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CurveStep:
@@ -54,10 +58,20 @@ class CurveStep:
         if self.y is None and (self.fitter != "surrogate" or self.target == "y"):
             raise ValueError('y is needed, unless a "surrogate" is fitted to the teacher')
 
+    @property
+    def monotone(self) -> list[int]:
+        """The features in which the score is to be monotone."""
+        return [
+            j for j, way in enumerate(self._boost_settings.directions(self.table.schema)) if way
+        ]
+
+    @property
+    def _boost_settings(self) -> BoostSettings:
+        return BoostSettings(**(self.params or {} if self.fitter == "boost" else {}))
+
     def booster(self, progress: Progress | None = None) -> Booster:
         """The native fitter on these rows, which also searches for regions by their loss."""
         assert self.y is not None
-        params = self.params if self.fitter == "boost" else None
         return Booster(
             self.table.X,
             self.table.schema,
@@ -65,7 +79,7 @@ class CurveStep:
             self.table.weights,
             task=self.task,
             random_state=self.random_state,
-            settings=BoostSettings(**(params or {})),
+            settings=self._boost_settings,
             progress=progress,
         )
 
@@ -80,6 +94,7 @@ class CurveStep:
         if self.fitter == "surrogate":
             terms = self._surrogate(partitions)
         elif self.fitter == "boost":
+            self._warn_of_jumps(partitions)
             terms = (booster or self.booster()).fit(partitions)
             fitter = BoostFitter.of(terms, self._context(transform))
         else:
@@ -108,7 +123,33 @@ class CurveStep:
         surrogates = Surrogates(self.effect, self.table, target)
         if self.task == "classification":
             check_probabilities(surrogates.target)
+        self._warn_of_wrong_teacher(self.effect)
         return surrogates.terms(partitions)
+
+    def _warn_of_wrong_teacher(self, effect: Effect) -> None:
+        """A surrogate copies its teacher, so one of the other class or another unit spoils it."""
+        if self.y is None:
+            return
+        rows = np.random.default_rng(0).permutation(len(self.table.X))[:_CHECKED_ROWS]
+        y, weights = self.y.values[rows], self.table.row_weights[rows]
+        error = y - effect.model(self.table.X[rows])
+        if self.target == "y":
+            # Offsets that are fitted to y make up for a constant gap.
+            error -= np.average(error, weights=weights)
+        variance = np.average((y - np.average(y, weights=weights)) ** 2, weights=weights)
+        if y.min() < y.max() and np.average(error**2, weights=weights) > _WORSE * variance:
+            wanted = "y in its own unit"
+            if self.y.classes is not None:
+                wanted = f"the probability of {quoted(self.y.classes[1])}"
+            message = "the surrogate copies a teacher that predicts y worse than y's mean does"
+            warnings.warn(f"{message}; it should give {wanted}", stacklevel=2)
+
+    def _warn_of_jumps(self, partitions: Mapping[int, Partition]) -> None:
+        used = {j for partition in partitions.values() for j in partition.conditioning_features}
+        for j in sorted(used.intersection(self.monotone)):
+            name = quoted(self.table.names[j])
+            message = f"regions are conditioned on {name}, so the score need not be monotone in it"
+            warnings.warn(message, stacklevel=2)
 
     def _context(self, transform: MaskedTransform) -> FitterContext:
         sources = [j for j, _, _ in transform.columns]

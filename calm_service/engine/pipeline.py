@@ -120,6 +120,7 @@ class Pipeline:
 
     def _propose(self, progress: Progress) -> dict[int, Partition]:
         settings, partitioner = self._settings, partitioner_of(self._settings)
+        self.effect._check_magnitudes(range(self.effect.dim))
         progress("teacher", 0)
         _ = self.effect._teacher.fitted
         needed = self._splittable() or range(self.effect.dim)
@@ -127,10 +128,11 @@ class Pipeline:
             progress("effects", done / len(needed))
             self.effect.fit([feature])
         progress("proposals", 0)
+        allowed = set(self.table.indexes(settings.conditioning_features))
         return self.effect.find_regions(
             features=settings.partition_features,
             finder=partitioner,
-            candidate_conditioning_features=settings.conditioning_features,
+            candidate_conditioning_features=allowed.difference(self._curves.monotone),
         )
 
     def _splittable(self) -> list[int] | None:

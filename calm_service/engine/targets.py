@@ -16,7 +16,7 @@ with needs_extra("fit"):
     from sklearn.utils import column_or_1d
 
 # Squares of anything larger, summed over the rows, could overflow.
-_LARGEST = 1e140
+LARGEST = 1e140
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +41,8 @@ class Target:
         if len(labels) != rows:
             raise InputError(f"X has {rows} rows, but {called} has {len(labels)}")
         missing = pd.Series(labels).isna().to_numpy() | pd.Series(labels).isin([""]).to_numpy()
+        if np.ma.isMaskedArray(y):
+            missing |= np.ma.getmaskarray(y).reshape(-1)
         if missing.any():
             count = f"{missing.sum():,} of {rows:,} rows"
             raise InputError(f"{called} is missing, as in {count}", int(missing.argmax()), name)
@@ -97,10 +99,13 @@ def read_weights(sample_weight: ArrayLike, rows: int) -> Floats:
 
 
 def _numbers(labels: NDArray[Any], called: str, name: str | None) -> Floats:
+    # pandas would count their ticks, in whatever unit they happen to be stored.
+    if pd.Series(labels).dtype.kind in "mM":
+        raise InputError(f"{called} holds dates or durations: turn them into numbers", column=name)
     values = np.asarray(pd.to_numeric(labels, errors="coerce"), dtype=np.float64)
-    bad = ~(np.abs(values) < _LARGEST)
+    bad = ~(np.abs(values) < LARGEST)
     if bad.any():
         row = int(bad.argmax())
-        wanted = "a number" if np.isnan(values[row]) else f"a finite number below {_LARGEST:g}"
+        wanted = "a number" if np.isnan(values[row]) else f"a finite number below {LARGEST:g}"
         raise InputError(f"{called} needs {wanted}, but is {quoted(labels[row])}", row, name)
     return values

@@ -115,6 +115,8 @@ class DeclaredSchema:
     def categorical(self) -> list[bool] | None:
         if self.feature_types is None:
             return None
+        if isinstance(self.feature_types, str | Mapping):
+            raise ValueError("feature_types is a list, with a type for each column in order")
         for kind in set(self.feature_types) - _IS_CATEGORY.keys():
             raise ValueError(f'a feature\'s type is "continuous" or "nominal", not {quoted(kind)}')
         return [_IS_CATEGORY[kind] for kind in self.feature_types]

@@ -283,3 +283,40 @@ def test_a_bad_setting_is_refused_by_name(settings, message):
 def test_a_setting_that_plays_no_part_is_warned_of(settings):
     with pytest.warns(UserWarning, match=f"{next(iter(settings))} is not used"):
         CALMRegressor(**settings).fit(X[:100], Y[:100])
+
+
+@pytest.mark.parametrize("zone", [None, "UTC"])
+def test_a_target_of_dates_is_refused(zone):
+    with pytest.raises(calm.InputError, match="holds dates or durations"):
+        CALMRegressor().fit(X, pd.Series(pd.date_range("2020", periods=len(X), tz=zone)))
+
+
+def test_a_masked_target_is_missing():
+    with pytest.raises(calm.InputError, match=r"row 7: .* is missing"):
+        CALMRegressor().fit(X, np.ma.array(Y, mask=np.arange(len(Y)) == 7))
+
+
+def test_feature_types_by_name_are_refused_with_the_right_form():
+    with pytest.raises(ValueError, match="feature_types is a list"):
+        CALMRegressor(schema={"feature_types": {"x_0": "nominal"}}).fit(X, Y)
+
+
+@pytest.mark.parametrize("selection", ["r2_gain", "all"])
+def test_proposals_leave_the_score_monotone(selection):
+    params = {"monotone": {"x_1": 1}}
+    fitted = CALMRegressor(teacher=truth, selection=selection, curve_fitter_params=params).fit(X, Y)
+    scores = [fitted.predict(np.where([0, 1, 0], v, X)) for v in np.linspace(-1, 1, 9)]
+    assert np.diff(scores, axis=0).min() >= -1e-12
+
+
+def test_written_regions_on_a_monotone_feature_get_a_warning():
+    halves = {"x_0": [{"x_1": calm.Interval(hi=0)}, {"x_1": calm.Interval(lo=0)}]}
+    with pytest.warns(UserWarning, match='on "x_1", so the score need not be monotone'):
+        CALMRegressor(partitions=halves, curve_fitter_params={"monotone": {1: 1}}).fit(X, Y)
+
+
+@pytest.mark.parametrize("effect", ["pdp", "ale"])
+@pytest.mark.parametrize("size", [1e200, 1e308])
+def test_a_feature_too_large_for_an_effect_is_refused_by_name(effect, size):
+    with pytest.raises(calm.InputError, match=r'"x_1" reaches .*: rescale it'):
+        CALMRegressor(selection="r2_gain", effect=effect).fit(X * [1, size, 1], Y)

@@ -1,7 +1,7 @@
 """What the four effects share: the rows, the teacher, and the way from them to a chain."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,9 +13,10 @@ from calm_service.engine.effects.local import IceCurves, LocalEffects, Rows
 from calm_service.engine.handwritten import WrittenPartitions, resolve_partitions
 from calm_service.engine.partitioners import Partitioner, propose
 from calm_service.engine.selection import select_by_r2_gain
-from calm_service.engine.targets import Target
+from calm_service.engine.targets import LARGEST, Target
 from calm_service.engine.teachers.teacher import Teacher
 from calm_service.engine.training import FeatureChoice, TrainingTable, check_count
+from calm_service.errors import InputError, quoted
 from calm_service.model.arrays import Floats
 from calm_service.model.curve import Curve
 from calm_service.model.rules import Partition, Rule
@@ -137,8 +138,17 @@ class Effect(ABC):
 
     def _local(self, feature: int) -> LocalEffects:
         if feature not in self._local_effects:
+            self._check_magnitudes([feature])
             self._local_effects[feature] = self._compute(feature)
         return self._local_effects[feature]
+
+    def _check_magnitudes(self, features: Iterable[int]) -> None:
+        """Effects square a feature's steps and slopes, which must neither overflow nor vanish."""
+        for feature in features:
+            sizes, name = np.abs(self.data[:, feature]), self.feature_names[feature]
+            if (sizes >= LARGEST).any():
+                reason = f"reaches {np.nanmax(sizes):g}, but an effect needs less than {LARGEST:g}"
+                raise InputError(f"{quoted(name)} {reason}: rescale it", column=name)
 
     @cached_property
     def _output(self) -> Floats:

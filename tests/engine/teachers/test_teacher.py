@@ -123,3 +123,16 @@ def test_a_teacher_that_cannot_take_weights_says_so():
 def test_a_teacher_that_cannot_be_used_is_refused_with_the_reason(settings, message):
     with pytest.raises(ValueError, match=message):
         CALMClassifier(**settings).fit(X, Y > 0)
+
+
+def test_a_surrogate_of_a_teacher_of_the_other_class_gets_a_warning(recwarn):
+    labels = np.where(Y > 0, "yes", "no")
+    CALMClassifier(teacher=lambda X: truth(X) > 0, **PAPER).fit(X, labels)
+    assert not recwarn
+    with pytest.warns(UserWarning, match='should give the probability of "yes"'):
+        CALMClassifier(teacher=lambda X: truth(X) < 0, **PAPER).fit(X, labels)
+
+
+def test_a_surrogate_of_a_teacher_in_another_unit_gets_a_warning():
+    with pytest.warns(UserWarning, match="should give y in its own unit"):
+        CALMRegressor(teacher=truth, **PAPER).fit(X, np.exp(Y) + 100)
