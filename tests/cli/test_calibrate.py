@@ -107,3 +107,9 @@ def test_a_mistake_is_named_and_nothing_is_saved(tmp_path, line, message):
     with pytest.raises(calm.CalmError, match=message):
         calibrate(f"{line} -o out.calm")
     assert not (tmp_path / "out.calm").exists()
+
+
+def test_a_file_of_probabilities_gets_one_warning():
+    chances = np.linspace(0, 1, 500)
+    pd.DataFrame({"logit": chances, "right": chances.round()}).to_csv("p.csv", index=False)
+    assert calibrate("p.csv --label right").stderr.count("warning: every logit is from 0 to 1") == 1

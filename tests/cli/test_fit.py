@@ -76,3 +76,19 @@ def test_ctrl_c_stops_it_and_leaves_no_file(tmp_path):
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == 130
     assert [path.name for path in tmp_path.iterdir()] == ["big.parquet"]
+
+
+def test_a_column_of_dates_gets_one_line_of_warning(run_calm, paths):
+    data, model = paths
+    days = (np.datetime64("2020-01-01") + np.arange(len(FRAME)) % 100).astype(str)
+    FRAME.assign(sales=SALES, day=days).to_csv(data, index=False)
+    result = run_calm("fit", data, "-o", model, "--target", "sales")
+    (line,) = [line for line in result.stderr.splitlines() if "looks like" in line]
+    assert result.returncode == 0 and line.startswith('warning: "day" looks like dates')
+
+
+def test_a_wrong_column_is_reported_before_the_engine_is_imported(paths):
+    command = [sys.executable, "-X", "importtime", "-m", "calm_service", "fit", paths[0]]
+    command += ["-o", paths[1], "--target", "nothing"]
+    errors = subprocess.run(command, capture_output=True, text=True).stderr
+    assert '"nothing"' in errors and "sklearn" not in errors

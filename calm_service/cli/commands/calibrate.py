@@ -1,6 +1,7 @@
 """`calm calibrate`."""
 
 import sys
+import warnings
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,7 +10,8 @@ import typer
 from typer import Argument, Option
 
 from calm_service.cli.table_flags import with_table_flags
-from calm_service.errors import CalmError, InputError, printable, quoted
+from calm_service.cli.warning_lines import warning_lines
+from calm_service.errors import CalmError, InputError, quoted
 from calm_service.tables.options import TableOptions
 
 if TYPE_CHECKING:
@@ -85,7 +87,8 @@ def calibrate(
         raise CalmError(f"{paths[0]} cannot be calibrated: its score is not a logit")
 
     if data is not None and label is not None:
-        _fit(calibrator, model, data, options, label, by, logit or "logit", folds)
+        with warning_lines():
+            _fit(calibrator, model, data, options, label, by, logit or "logit", folds)
     if output is None:
         print("nothing was saved: give -o for that", file=sys.stderr)
     elif model is None:
@@ -133,16 +136,21 @@ def _fit(
     each = {spelled(categories.levels[code - 1]): row for code, row in by_code.items()}
     _print_table(overall, each, folds, len(categories.levels))
     if overall.after.log_loss > overall.before.log_loss:
-        _warn(
+        warnings.warn(
             "calibration makes the held-out log loss worse: "
-            f"{overall.before.log_loss:.5f} before, {overall.after.log_loss:.5f} after"
+            f"{overall.before.log_loss:.5f} before, {overall.after.log_loss:.5f} after",
+            stacklevel=1,
         )
     if harmed := [quoted(name) for name, row in each.items() if row.is_harmed]:
         more = f" and {len(harmed) - _WORST_SHOWN} more" if len(harmed) > _WORST_SHOWN else ""
-        _warn(f"calibration is clearly worse for {', '.join(harmed[:_WORST_SHOWN])}{more}")
+        warnings.warn(
+            f"calibration is clearly worse for {', '.join(harmed[:_WORST_SHOWN])}{more}",
+            stacklevel=1,
+        )
     if events.labels.min() == events.labels.max():
-        _warn(
-            f"every row has the same {quoted(label)}, so the calibrator will favour it everywhere"
+        warnings.warn(
+            f"every row has the same {quoted(label)}, so the calibrator will favour it everywhere",
+            stacklevel=1,
         )
 
 
@@ -150,8 +158,6 @@ def _read(
     model: "Model | None", data: str, options: TableOptions, label: str, by: str | None, logit: str
 ) -> tuple[Any, Any, Any]:
     """The logits, the labels and the categories."""
-    import warnings
-
     from calm_service.calibration.categories import Categories
     from calm_service.calibration.labels import binary_labels
     from calm_service.model.schema import Feature
@@ -173,10 +179,7 @@ def _read(
         category = [by_code[code] for code in codes.tolist()]
     if model is None or model.classes is None:
         return table[logit], table[label], category
-    with warnings.catch_warnings(record=True) as caught:
-        logits = model.decision_function(table)
-    for warning in caught:
-        _warn(str(warning.message))
+    logits = model.decision_function(table)
     return logits, binary_labels(table[label], model.classes, label), category
 
 
@@ -201,7 +204,3 @@ def _print_table(
         note if categories > _WORST_SHOWN else "",
     )
     print(as_text([section]))
-
-
-def _warn(message: str) -> None:
-    print(f"warning: {printable(message)}", file=sys.stderr)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from calm_service.cli.table_flags import name_list, with_table_flags
+from calm_service.cli.warning_lines import warning_lines
 from calm_service.errors import CalmError, quoted
 from calm_service.tables.options import TableOptions
 
@@ -48,8 +49,6 @@ def fit(
     options: TableOptions,
 ) -> None:
     """Fit a model on all rows, and score a second fit on rows that it has not seen."""
-    from calm_service.engine import CALMClassifier, CALMRegressor
-    from calm_service.engine.holdout import score_held_out
     from calm_service.storage.file import atomic_write
     from calm_service.tables.files import naming_file, read_table
 
@@ -64,10 +63,14 @@ def fit(
             raise CalmError(f"{quoted(name)} is given to two of --target, --weight and --drop")
 
     # Opened first, so that a path that cannot be written fails before the fit and not after.
-    with atomic_write(output) as temporary:
+    with atomic_write(output) as temporary, warning_lines():
         table = read_table(data, options, extra=roles, categorical=levels, drop=dropped)
         with naming_file(data):
             X, y, weights = _parts(table, target, weight, levels)
+        # These take seconds to import, so a wrong flag or column is reported first.
+        from calm_service.engine import CALMClassifier, CALMRegressor
+        from calm_service.engine.holdout import score_held_out
+
         if task == "auto":
             task = _task_of(y)
         estimator = (CALMRegressor if task == "regression" else CALMClassifier)(
