@@ -88,6 +88,9 @@ def real_model(name: str) -> Iterable[Figure]:
     )
     reasons = partial(model.score_batch, frame, reasons=3)
     yield rates(f"{label}: `reasons=3`", reasons, explain, "`contributions`", 70, 15, "%")
+    in_batch = partial(model.score_batch, frame, contributions=True)
+    whose = "`score_batch(contributions=True)`"
+    yield rates(f"{label}: `reasons=3`", reasons, in_batch, whose, 70, 15, "%")
     row = frame[:1]
     yield latencies(
         f"{label}: one row of a frame",

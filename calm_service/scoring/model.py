@@ -226,6 +226,8 @@ class Model(ModelViews):
 
     def decision_function(self, X: TableLike) -> Floats:
         """The raw score of each row: the value, or the log-odds."""
+        if (few := self._scorer.few_plain_scores(X)) is not None:
+            return few
         names = self._scorer.names
         rows, columns = self._scorer.select(X, names, len(self.input_names) - len(names))
         score = np.empty(rows)

@@ -22,6 +22,7 @@ Calibration: TypeAlias = tuple[_kernels.Calibrator, int | None]
 """A compiled calibrator, and the index of its category among the columns."""
 ReasonOutputs: TypeAlias = tuple[str, NDArray[np.int32], NDArray[np.int32], Floats]
 
+_FLOAT64 = np.dtype(np.float64)
 _LARGEST = np.finfo(np.float64).max
 
 
@@ -35,6 +36,8 @@ class Scorer:
         self.unlearned = [not learned for learned in definition.terms.learned_missing()]
         self.labels = None if definition.classes is None else np.array(definition.classes)
         self._is_logit = definition.terms.link == "logit"
+        most_rows = 16 if definition.logit_source is None else 0
+        self._few_rows = {(rows + 1, len(self.names)) for rows in range(most_rows)}
 
     @cached_property
     def digest(self) -> str:
@@ -48,6 +51,14 @@ class Scorer:
                 parts.append(f"{missing[name]} missing in {quoted(name)}")
         listing = ", ".join(parts)
         return listing and f"values that the model has not learned took a default: {listing}"
+
+    def few_plain_scores(self, X: TableLike) -> Floats | None:
+        """The raw scores of a few float64 rows with nothing odd in them, by the shortest way."""
+        if type(X) is np.ndarray and X.shape in self._few_rows and X.dtype == _FLOAT64:
+            score, flags = np.empty(len(X)), np.zeros(len(X), np.uint8)
+            if not self.kernel.score(X, score, flags, None, None, None, None):
+                return score
+        return None
 
     def select(
         self, X: TableLike, names: tuple[str, ...], spare: int = 0

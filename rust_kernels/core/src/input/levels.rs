@@ -3,7 +3,7 @@
 //! A cell's *slot* is its level's index or, after the levels: missing, unseen, unreadable.
 
 use super::column::spells_missing;
-use super::{Cell, Column, Values};
+use super::{Cell, Column, Numbers, Values};
 use crate::binner::Binner;
 use crate::simd::Lanes;
 use foldhash::HashMap;
@@ -224,20 +224,17 @@ impl<'a> LevelReader<'a> {
         let Self { levels, column, entries } = self;
         match (&column.values, &levels.index) {
             (Values::Coded { codes, .. }, _) if !entries.is_empty() => {
-                let past_the_end = entries.len() as i64 - 2;
-                codes.map_indices(start, slots, |code| {
-                    entries[(code.max(-1).min(past_the_end) + 1) as usize]
-                });
+                let position = |code: i64| (code.clamp(-1, 1 << 30) + 1) as u32;
+                look_up_integers::<L>(codes, start, position, entries, slots);
                 column.fill_nulls(start, slots, levels.missing());
             }
             (
                 Values::Numbers(numbers),
                 Index::Numeric(NumericIndex { dense: Some((least, table)), .. }),
             ) if numbers.fit_i64() => {
-                let last = table.len() - 1;
-                numbers.map_indices(start, slots, |v| {
-                    table[(v.wrapping_sub(*least) as usize).min(last)]
-                });
+                let least = *least;
+                let position = |v: i64| (v.wrapping_sub(least) as u64).min(1 << 30) as u32;
+                look_up_integers::<L>(numbers, start, position, table, slots);
                 column.fill_nulls(start, slots, levels.missing());
             }
             (Values::Numbers(_), Index::Numeric(index)) => {
@@ -261,5 +258,22 @@ impl<'a> LevelReader<'a> {
                 }
             }
         }
+    }
+}
+
+/// The `table`'s entry at the `position` of each integer from `start` on.
+#[inline(always)]
+fn look_up_integers<L: Lanes>(
+    integers: &Numbers,
+    start: usize,
+    position: impl Fn(i64) -> u32 + Copy,
+    table: &[u32],
+    slots: &mut [u32],
+) {
+    let mut positions = [0; 256];
+    for (first, slots) in (start..).step_by(positions.len()).zip(slots.chunks_mut(256)) {
+        let positions = &mut positions[..slots.len()];
+        integers.map_indices(first, positions, position);
+        L::look_up(table, positions, slots, |slot, entry| *slot = entry);
     }
 }

@@ -59,7 +59,7 @@ impl Kernel for Block<'_, '_> {
         let (regions, kept) = rest.split_at_mut(rows);
         let ranking = &mut scratch.ranking;
         let explains = !(outputs.contributions.is_empty() && outputs.reasons.amount.is_empty());
-        ranking.clear(rows);
+        ranking.clear(rows, request.direction);
 
         // Conditioning features are binned first, since any term may need them.
         let binned_first = model.conditioning.iter().zip(kept.chunks_exact_mut(rows));
@@ -101,20 +101,24 @@ impl Kernel for Block<'_, '_> {
                 input.bin::<L>(buffer, own_bins, outputs.flags, &mut scratch.tallies[j])
             };
             if feature.leaves > 0 {
-                find_regions(feature, kept, &mut scratch.open_leaves[..rows], regions, own_bins);
+                find_regions::<L>(
+                    feature,
+                    kept,
+                    &mut scratch.open_leaves[..rows],
+                    regions,
+                    own_bins,
+                );
             }
             if let (Table::Flat(table), false) = (&feature.table, explains) {
-                for (score, &cell) in outputs.score.iter_mut().zip(&*own_bins) {
-                    *score += table[cell as usize];
-                }
+                L::look_up(table, own_bins, outputs.score, |score, amount| *score += amount);
                 continue;
             }
             let amounts = outputs.contributions.get_mut(j).map_or(&mut *amounts, |out| &mut **out);
-            look_up(&feature.table, own_bins, values, amounts);
+            look_up::<L>(&feature.table, own_bins, values, amounts);
             for (score, amount) in outputs.score.iter_mut().zip(&*amounts) {
                 *score += amount;
             }
-            ranking.offer(j, feature.leaves, regions, amounts, request.direction);
+            ranking.offer(j, feature.leaves, regions, amounts);
         }
         ranking.write(&mut outputs.reasons);
         if !outputs.probability.is_empty() {
@@ -182,7 +186,7 @@ fn raise<T: Copy>(flags: &mut [u8], flag: u8, items: &[T], is_odd: impl Fn(T) ->
 
 /// Write each row's region, and move its bin into that region's part of the table.
 #[inline(always)]
-fn find_regions(
+fn find_regions<L: Lanes>(
     feature: &CompiledFeature,
     kept: &[u32],
     open: &mut [u64],
@@ -193,9 +197,8 @@ fn find_regions(
     // The bits past the last leaf stay set, so a row that no leaf claims finds the fallback.
     open.fill(u64::MAX);
     for gate in &feature.gates {
-        for (open, &bin) in open.iter_mut().zip(&kept[gate.source * rows..][..rows]) {
-            *open &= gate.leaves[bin as usize];
-        }
+        let bins = &kept[gate.source * rows..][..rows];
+        L::look_up(&gate.leaves, bins, open, |open, leaves| *open &= leaves);
     }
     let bins = feature.bins;
     for ((open, region), cell) in open.iter().zip(regions).zip(cells) {
@@ -205,14 +208,11 @@ fn find_regions(
 }
 
 #[inline(always)]
-fn look_up(table: &Table, cells: &[u32], values: &[f64], amounts: &mut [f64]) {
+fn look_up<L: Lanes>(table: &Table, cells: &[u32], values: &[f64], amounts: &mut [f64]) {
     match table {
-        Table::Flat(table) => {
-            for (amount, &cell) in amounts.iter_mut().zip(cells) {
-                *amount = table[cell as usize];
-            }
-        }
+        Table::Flat(table) => L::look_up(table, cells, amounts, |out, amount| *out = amount),
         Table::Sloped(table) => {
+            let table = &table[..];
             for ((amount, &cell), &value) in amounts.iter_mut().zip(cells).zip(values) {
                 *amount = table[cell as usize].at(value);
             }

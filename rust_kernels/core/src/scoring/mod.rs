@@ -86,9 +86,10 @@ impl CompiledModel {
         assert_eq!(request.columns.len(), self.features.len());
         let rows = outputs.score.len();
         let ranks = outputs.reasons.amount.len();
-        let block_rows = (BLOCK_BYTES / (32 + 4 * self.conditioning.len() + 16 * ranks))
-            .clamp(16, BLOCK_ROWS)
-            .min(rows.max(1));
+        let block_rows = (BLOCK_BYTES
+            / (32 + 4 * self.conditioning.len() + reasons::Ranking::bytes_per_row(ranks)))
+        .clamp(16, BLOCK_ROWS)
+        .min(rows.max(1));
         let readers: Vec<_> = (self.features.iter().zip(request.columns))
             .map(|(feature, column)| Some(LevelReader::new(feature.levels()?, column)))
             .collect();

@@ -2,6 +2,9 @@
 //!
 //! No back end fuses or reorders floating-point operations, so all give the same bits.
 
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
 use std::sync::OnceLock;
 
 /// What a kernel needs from an instruction set, beyond what the compiler vectorises itself.
@@ -18,6 +21,42 @@ pub trait Lanes {
     /// A hint that the memory will be read soon. Any address will do.
     #[inline(always)]
     fn prefetch(_address: *const f64) {}
+
+    /// Hand each of `outs` the `table`'s entry at its index, or the last entry past the end.
+    #[inline(always)]
+    fn look_up<T: Entry, U>(
+        table: &[T],
+        indices: &[u32],
+        outs: &mut [U],
+        take: impl Fn(&mut U, T),
+    ) {
+        look_up_each(table, indices, outs, take);
+    }
+}
+
+/// Four or eight bytes, of which every pattern is a value.
+///
+/// # Safety
+/// That must be so.
+pub unsafe trait Entry: Copy + Default {}
+// SAFETY: plain numbers.
+unsafe impl Entry for u32 {}
+// SAFETY: as above.
+unsafe impl Entry for u64 {}
+// SAFETY: as above.
+unsafe impl Entry for f64 {}
+
+#[inline(always)]
+fn look_up_each<T: Copy, U>(
+    table: &[T],
+    indices: &[u32],
+    outs: &mut [U],
+    take: impl Fn(&mut U, T),
+) {
+    let last = table.len().checked_sub(1).expect("a table has an entry");
+    for (out, &index) in outs.iter_mut().zip(indices) {
+        take(out, table[(index as usize).min(last)]);
+    }
 }
 
 /// An algorithm that is generic over the back end. `run` and all that it calls in its loops
@@ -123,58 +162,35 @@ impl Lanes for Portable {
     }
 }
 
-// The `Lanes` types are private here, so that only the entry points below can reach them.
-#[cfg(target_arch = "x86_64")]
-mod x86 {
-    use super::{Kernel, Lanes};
-    use std::arch::x86_64::{
-        _CMP_LE_OQ, _MM_HINT_T0, _mm_prefetch, _mm256_cmp_pd, _mm256_loadu_pd, _mm256_movemask_pd,
-        _mm256_set1_pd,
-    };
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    pub fn has_avx2() -> bool {
-        is_x86_feature_detected!("avx2")
-            && is_x86_feature_detected!("bmi1")
-            && is_x86_feature_detected!("bmi2")
-            && is_x86_feature_detected!("popcnt")
-    }
+    struct LookUp<'a, T>(&'a [T], &'a [u32]);
 
-    pub fn has_avx512() -> bool {
-        has_avx2()
-            && is_x86_feature_detected!("avx512f")
-            && is_x86_feature_detected!("avx512bw")
-            && is_x86_feature_detected!("avx512dq")
-            && is_x86_feature_detected!("avx512vl")
-    }
-
-    #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
-    pub fn run_avx2<K: Kernel>(kernel: K) -> K::Output {
-        kernel.run::<Avx>()
-    }
-
-    #[target_feature(enable = "avx2,bmi1,bmi2,popcnt,avx512f,avx512bw,avx512dq,avx512vl")]
-    pub fn run_avx512<K: Kernel>(kernel: K) -> K::Output {
-        kernel.run::<Avx>()
-    }
-
-    struct Avx;
-
-    impl Lanes for Avx {
-        const WIDTH: usize = 4;
-
+    impl<T: Entry> Kernel for LookUp<'_, T> {
+        type Output = Vec<T>;
         #[inline(always)]
-        fn prefetch(address: *const f64) {
-            // SAFETY: a prefetch never faults.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        fn run<L: Lanes>(self) -> Vec<T> {
+            let mut outs = vec![T::default(); self.1.len()];
+            L::look_up(self.0, self.1, &mut outs, |out, entry| *out = entry);
+            outs
         }
+    }
 
-        #[inline(always)]
-        unsafe fn count_at_most(cuts: *const f64, value: f64) -> usize {
-            // SAFETY: the caller vouches for four values, and the entry points for AVX.
-            unsafe {
-                let at_most =
-                    _mm256_cmp_pd::<_CMP_LE_OQ>(_mm256_loadu_pd(cuts), _mm256_set1_pd(value));
-                _mm256_movemask_pd(at_most).count_ones() as usize
+    #[test]
+    fn every_back_end_looks_up_tables_of_every_size() {
+        let mut rng = fastrand::Rng::with_seed(0);
+        for size in 1..140 {
+            let wide: Vec<_> = (0..size).map(|_| rng.u64(..)).collect();
+            let narrow: Vec<_> = wide.iter().map(|&entry| entry as u32).collect();
+            let indices: Vec<_> = (0..150).rev().chain([u32::MAX; 21]).collect();
+            let expected: Vec<_> =
+                indices.iter().map(|&i| wide[i.min(size - 1) as usize]).collect();
+            for backend in Backend::available() {
+                assert_eq!(backend.run(LookUp(&wide, &indices)), expected);
+                let found = backend.run(LookUp(&narrow, &indices));
+                assert!(found.iter().zip(&expected).all(|(&a, &b)| a == b as u32));
             }
         }
     }
