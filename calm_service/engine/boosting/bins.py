@@ -24,6 +24,8 @@ class NumberBins:
 
     cuts: Floats
     specials: Floats
+    # Each special value as it would come in the other of float32 and float64.
+    twins: Floats
     # Where each interval's values lie in the feature's range, from 0 to 1.
     positions: Floats
     has_missing: bool
@@ -31,8 +33,9 @@ class NumberBins:
     @classmethod
     def of(cls, values: Floats, max_bins: int, specials: Sequence[float]) -> "NumberBins":
         distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-        special = np.isin(distinct, specials)
-        seen, distinct, counts = distinct[special], distinct[~special], counts[~special]
+        seen, twins = _seen_specials(distinct, specials)
+        ordinary = ~np.isin(distinct, seen)
+        distinct, counts = distinct[ordinary], counts[ordinary]
         cuts = np.unique(boosting.round_cuts(distinct, _spans(counts, max_bins)))
         positions = np.zeros(1)
         if len(cuts):
@@ -40,7 +43,7 @@ class NumberBins:
             middles = distinct[(edges[:-1] + edges[1:] - 1) // 2]
             middles /= np.abs(middles).max() or 1.0
             positions = (middles - middles[0]) / (np.ptp(middles) or 1.0)
-        return cls(cuts, seen, positions, bool(np.isnan(values).any()))
+        return cls(cuts, seen, twins, positions, bool(np.isnan(values).any()))
 
     @property
     def count(self) -> int:
@@ -48,15 +51,16 @@ class NumberBins:
 
     def codes(self, values: Floats) -> Codes:
         codes = np.searchsorted(self.cuts, values, side="right").astype(np.uint32)
-        for code, special in enumerate(self.specials, len(self.positions)):
-            codes[values == special] = code
+        for place, (special, twin) in enumerate(zip(self.specials, self.twins, strict=True)):
+            codes[(values == special) | (values == twin)] = len(self.positions) + place
         codes[np.isnan(values)] = self.count - 1
         return codes
 
     def curve(self, y: Floats, spread: Floats, average: float) -> Curve:
         """The curve with the value `y[b]` in bin `b`."""
         # A special value's step is one float wide.
-        x = np.unique(np.r_[self.cuts, self.specials, np.nextafter(self.specials, np.inf)])
+        points = np.r_[self.specials, self.twins]
+        x = np.unique(np.r_[self.cuts, points, np.nextafter(points, np.inf)])
         bins = self.codes(np.r_[-np.inf, x])
         changes = np.flatnonzero(np.diff(y[bins]))
         bins = bins[np.r_[0, changes + 1]]
@@ -99,6 +103,21 @@ class LevelBins:
 
 
 Bins: TypeAlias = NumberBins | LevelBins
+
+
+def _seen_specials(distinct: Floats, specials: Sequence[float]) -> tuple[Floats, Floats]:
+    """The special values that occur, as given or rounded to float32, and the twin of each.
+
+    A value is its own twin where the other form occurs too, or could be another special value.
+    """
+    given = np.array(specials, np.float64)
+    with np.errstate(over="ignore"):
+        rounded = given.astype(np.float32).astype(np.float64)
+    is_clear = np.isfinite(rounded) & ((rounded[:, None] == rounded).sum(axis=1) == 1)
+    rounded = np.where(is_clear, rounded, given)
+    as_given, as_rounded = np.isin(given, distinct), np.isin(rounded, distinct)
+    occurs = as_given | as_rounded
+    return np.where(as_given, given, rounded)[occurs], np.where(as_rounded, given, rounded)[occurs]
 
 
 def _spans(counts: Indexes, max_bins: int) -> list[tuple[int, int]]:

@@ -39,3 +39,16 @@ def test_levels_seen_once_share_a_bin():
     assert bins.codes(values).tolist() == [0, 0, 0, 1, 1, 2, 2, 3]
     y = np.array([10.0, 11.0, 12.0, 13.0])
     assert bins.curve(y, y, -1.0)([7, 2, 9, np.nan, 5]).tolist() == [10, 11, 12, 13, -1]
+
+
+def test_a_special_value_is_known_as_float32_and_as_float64():
+    forms = np.array([-999.9, np.float32(-999.9)], np.float64)
+    for trained_on in forms:
+        bins = NumberBins.of(np.r_[trained_on, 0, 1], 8, [-999.9])
+        y = np.arange(bins.count, dtype=float)
+        assert bins.curve(y, y, 0.0)(np.r_[forms, forms.mean(), 1]).tolist() == [2, 2, 0, 1]
+
+
+def test_a_special_values_float32_form_is_not_taken_from_an_ordinary_value():
+    values = np.array([0, 999_999_999, 1e9])
+    assert NumberBins.of(values, 8, [999_999_999]).codes(values).tolist() == [0, 2, 1]
