@@ -316,7 +316,7 @@ def test_written_regions_on_a_monotone_feature_get_a_warning():
 
 
 @pytest.mark.parametrize("effect", ["pdp", "ale"])
-@pytest.mark.parametrize("size", [1e200, 1e308])
-def test_a_feature_too_large_for_an_effect_is_refused_by_name(effect, size):
+@pytest.mark.parametrize("size", [1e-200, 1e200, 1e308])
+def test_a_feature_too_large_or_small_for_an_effect_is_refused_by_name(effect, size):
     with pytest.raises(calm.InputError, match=r'"x_1" reaches .*: rescale it'):
         CALMRegressor(selection="r2_gain", effect=effect).fit(X * [1, size, 1], Y)

@@ -145,9 +145,10 @@ class Effect(ABC):
     def _check_magnitudes(self, features: Iterable[int]) -> None:
         """Effects square a feature's steps and slopes, which must neither overflow nor vanish."""
         for feature in features:
-            sizes, name = np.abs(self.data[:, feature]), self.feature_names[feature]
-            if (sizes >= LARGEST).any():
-                reason = f"reaches {np.nanmax(sizes):g}, but an effect needs less than {LARGEST:g}"
+            size = np.nanmax(np.abs(self.data[:, feature]), initial=0)
+            if size and not 1 / LARGEST < size < LARGEST:
+                name = self.feature_names[feature]
+                reason = f"reaches {size:g}, but an effect needs {1 / LARGEST:g} to {LARGEST:g}"
                 raise InputError(f"{quoted(name)} {reason}: rescale it", column=name)
 
     @cached_property
