@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from calm_service.cli import commands
+from calm_service.cli.warning_lines import warning_lines
 from calm_service.errors import CalmError, printable
 
 
@@ -51,7 +52,8 @@ def main() -> None:
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     try:
-        _build_app(first_word)(prog_name="calm")
+        with warning_lines():
+            _build_app(first_word)(prog_name="calm")
     except BrokenPipeError:
         # The reader has gone, as `head` does; Python would complain again when it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -8,11 +8,13 @@ from typer.testing import CliRunner
 import calm_service as calm
 from benchmarks.calibration_settings import RARE, World, sigmoid
 from calm_service.cli.commands.calibrate import app
+from calm_service.cli.warning_lines import warning_lines
 from tests.models import churn_model, churn_table, rides_model
 
 
 def calibrate(line):
-    return CliRunner().invoke(app, line.split(), catch_exceptions=False)
+    with warning_lines():
+        return CliRunner().invoke(app, line.split(), catch_exceptions=False)
 
 
 def overall_losses(result):

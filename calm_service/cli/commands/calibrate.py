@@ -10,7 +10,6 @@ import typer
 from typer import Argument, Option
 
 from calm_service.cli.table_flags import with_table_flags
-from calm_service.cli.warning_lines import warning_lines
 from calm_service.errors import CalmError, InputError, quoted
 from calm_service.tables.options import TableOptions
 
@@ -87,8 +86,7 @@ def calibrate(
         raise CalmError(f"{paths[0]} cannot be calibrated: its score is not a logit")
 
     if data is not None and label is not None:
-        with warning_lines():
-            _fit(calibrator, model, data, options, label, by, logit or "logit", folds)
+        _fit(calibrator, model, data, options, label, by, logit or "logit", folds)
     if output is None:
         print("nothing was saved: give -o for that", file=sys.stderr)
     elif model is None:

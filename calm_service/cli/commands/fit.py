@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from calm_service.cli.table_flags import name_list, with_table_flags
-from calm_service.cli.warning_lines import warning_lines
 from calm_service.errors import CalmError, quoted
 from calm_service.tables.options import TableOptions
 
@@ -63,7 +62,7 @@ def fit(
             raise CalmError(f"{quoted(name)} is given to two of --target, --weight and --drop")
 
     # Opened first, so that a path that cannot be written fails before the fit and not after.
-    with atomic_write(output) as temporary, warning_lines():
+    with atomic_write(output) as temporary:
         table = read_table(data, options, extra=roles, categorical=levels, drop=dropped)
         with naming_file(data):
             X, y, weights = _parts(table, target, weight, levels)
