@@ -8,7 +8,43 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from calm_service.calibration.anchor import AnchorCalibrator as AnchorCalibrator
+    from calm_service.calibration.category import CategoryCalibrator as CategoryCalibrator
+    from calm_service.calibration.streaming import StreamingCalibrator as StreamingCalibrator
+    from calm_service.client import AsyncClient as AsyncClient
+    from calm_service.client import Client as Client
+    from calm_service.client import RemoteError as RemoteError
+    from calm_service.engine import AdditiveTerms as AdditiveTerms
+    from calm_service.engine import CALMClassifier as CALMClassifier
+    from calm_service.engine import CALMRegressor as CALMRegressor
+    from calm_service.engine import ExecutableCALM as ExecutableCALM
+    from calm_service.engine import FitterContext as FitterContext
+    from calm_service.engine import MaskedFitter as MaskedFitter
+    from calm_service.engine import MaskedTransform as MaskedTransform
+    from calm_service.engine import fit_chain as fit_chain
+    from calm_service.engine import fit_partitions as fit_partitions
+    from calm_service.engine import register_curve_fitter as register_curve_fitter
+    from calm_service.engine import register_teacher as register_teacher
     from calm_service.errors import CalmError as CalmError
+    from calm_service.errors import InputError as InputError
+    from calm_service.errors import InputWarning as InputWarning
+    from calm_service.errors import MissingExtraError as MissingExtraError
+    from calm_service.errors import ModelError as ModelError
+    from calm_service.importers import import_model as import_model
+    from calm_service.model.curve import Curve as Curve
+    from calm_service.model.rules import Interval as Interval
+    from calm_service.model.rules import Leaf as Leaf
+    from calm_service.model.rules import LevelSet as LevelSet
+    from calm_service.model.rules import Partition as Partition
+    from calm_service.model.rules import Rule as Rule
+    from calm_service.model.schema import Feature as Feature
+    from calm_service.model.terms import FeatureTerms as FeatureTerms
+    from calm_service.model.terms import ModelTerms as ModelTerms
+    from calm_service.offline.files import score_files as score_files
+    from calm_service.scoring.model import Model as Model
+    from calm_service.scoring.model import load as load
+    from calm_service.scoring.scores import Reasons as Reasons
+    from calm_service.scoring.scores import Scores as Scores
 
 # Each name is imported on first use, so that a program pays only for what it touches.
 _HOMES = {

@@ -1,0 +1,30 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import calm_service
+from calm_service.extras import needs_extra
+
+
+def test_every_export_exists_and_is_declared_for_type_checkers():
+    tree = ast.parse(Path(calm_service.__file__).read_text())
+    declared = {node.asname for node in ast.walk(tree) if isinstance(node, ast.alias)} - {None}
+    assert {getattr(calm_service, name).__name__ for name in calm_service.__all__} == declared
+
+
+def test_scoring_and_serving_load_no_extra():
+    program = (
+        "import sys, calm_service as calm, calm_service.worker.server; calm.load, calm.Client;"
+        "print(*{name.partition('.')[0] for name in sys.modules})"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    extras = {"pandas", "sklearn", "torch", "matplotlib", "interpret", "psycopg", "opentelemetry"}
+    assert not extras.intersection(loaded)
+
+
+def test_a_missing_extra_names_its_install_command():
+    with pytest.raises(ImportError, match=r'pip install "\.\[plot\]"'), needs_extra("plot"):
+        __import__("a_package_that_is_absent")
