@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 
@@ -8,6 +9,9 @@ from benchmarks.tables import SHARED
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# A shell's background job inherits SIGINT ignored, and some tests press Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
