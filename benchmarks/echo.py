@@ -25,6 +25,8 @@ def echo_channel(reply_bytes: int) -> Iterator[grpc.Channel]:
 
 
 async def _serve(reply: bytes) -> None:
+    bytes(16 << 20)  # Keeps the heap from being trimmed after each request, as the worker does.
+
     async def unary(request, context):
         return reply
 

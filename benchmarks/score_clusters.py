@@ -67,7 +67,7 @@ def on_ray(model: calm.Model, source: str, output: str) -> tuple[float, float]:
         return paired(
             lambda: run(lambda rows: score(rows, model)),
             lambda: run(lambda rows: rows.map_batches(nothing, **options)),
-            repeats=3,
+            repeats=11,  # The cluster goes on getting faster for its first few jobs.
         )
 
 

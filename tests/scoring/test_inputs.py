@@ -66,6 +66,12 @@ def test_integers_of_every_width_find_their_level(levels, dtype):
     assert level_of(levels, column) == [*expected, MISSING]
 
 
+def test_only_a_whole_float_finds_an_integer_level():
+    near = [np.nextafter(5, 6), 4.5, 1e-300, -2.0, 2.0**30 + 5, 2.0**32 + 5, 1e300, -np.inf]
+    column = np.tile([5.0, -1.0, -0.0, np.nan, *near], 30)
+    assert level_of((5, -1, 0), column) == [0, 1, 2, MISSING, *[UNSEEN] * 8] * 30
+
+
 def test_an_integer_is_never_taken_for_its_neighbour():
     assert level_of((2**24 + 1,), [2**24, 2**24 + 1]) == [UNSEEN, 0]
     assert level_of((2**24 + 1,), np.float32([2**24 + 1])) == [0]

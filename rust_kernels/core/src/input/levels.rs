@@ -3,7 +3,8 @@
 //! A cell's *slot* is its level's index or, after the levels: missing, unseen, unreadable.
 
 use super::column::spells_missing;
-use super::{Cell, Column, Numbers, Values};
+use super::dense::{dense_slots, look_up_floats, look_up_integers};
+use super::{Cell, Column, Values};
 use crate::binner::Binner;
 use crate::simd::Lanes;
 use foldhash::HashMap;
@@ -38,20 +39,6 @@ struct NumericIndex {
     /// Where the levels are integers near each other: the least, and the slot of each from it on.
     dense: Option<(i64, Vec<u32>)>,
     boolean: bool,
-}
-
-fn dense_slots(codes: &[f64], unseen: u32) -> Option<(i64, Vec<u32>)> {
-    let least = codes.iter().copied().reduce(f64::min)?;
-    let span = codes.iter().copied().reduce(f64::max)? - least;
-    let is_dense = span < (4 * codes.len() + 256) as f64 && least.abs() < 1e15;
-    (is_dense && codes.iter().all(|code| code.fract() == 0.0)).then(|| {
-        // The last entry stands for every integer outside.
-        let mut slots = vec![unseen; span as usize + 2];
-        for (slot, code) in (0..).zip(codes) {
-            slots[(code - least) as usize] = slot;
-        }
-        (least as i64, slots)
-    })
 }
 
 /// Other spellings of levels. One that two levels share matches neither.
@@ -239,10 +226,15 @@ impl<'a> LevelReader<'a> {
             }
             (Values::Numbers(_), Index::Numeric(index)) => {
                 let (values, _) = column.floats(start, buffer);
-                index.binner.bin::<L>(values, slots);
-                for (slot, &value) in slots.iter_mut().zip(values) {
-                    let (level, at_level, elsewhere) = index.bins[*slot as usize];
-                    *slot = std::hint::select_unpredictable(level == value, at_level, elsewhere);
+                if let Some((least, table)) = &index.dense {
+                    look_up_floats::<L>(values, *least as f64, table, levels.missing(), slots);
+                } else {
+                    index.binner.bin::<L>(values, slots);
+                    for (slot, &value) in slots.iter_mut().zip(values) {
+                        let (level, at_level, elsewhere) = index.bins[*slot as usize];
+                        *slot =
+                            std::hint::select_unpredictable(level == value, at_level, elsewhere);
+                    }
                 }
                 if !(index.narrowed.is_empty() && index.widened.is_empty()) {
                     for (i, slot) in slots.iter_mut().enumerate() {
@@ -258,22 +250,5 @@ impl<'a> LevelReader<'a> {
                 }
             }
         }
-    }
-}
-
-/// The `table`'s entry at the `position` of each integer from `start` on.
-#[inline(always)]
-fn look_up_integers<L: Lanes>(
-    integers: &Numbers,
-    start: usize,
-    position: impl Fn(i64) -> u32 + Copy,
-    table: &[u32],
-    slots: &mut [u32],
-) {
-    let mut positions = [0; 256];
-    for (first, slots) in (start..).step_by(positions.len()).zip(slots.chunks_mut(256)) {
-        let positions = &mut positions[..slots.len()];
-        integers.map_indices(first, positions, position);
-        L::look_up(table, positions, slots, |slot, entry| *slot = entry);
     }
 }

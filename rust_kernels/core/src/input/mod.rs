@@ -1,6 +1,7 @@
 //! Reading the caller's columns in place, and deciding what each cell means.
 
 mod column;
+mod dense;
 mod levels;
 mod numbers;
 

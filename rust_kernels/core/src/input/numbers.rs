@@ -73,6 +73,11 @@ impl<'a> Numbers<'a> {
         self.len == 0
     }
 
+    /// The bytes from one number to the next.
+    pub fn step(&self) -> usize {
+        self.stride.unsigned_abs()
+    }
+
     /// Whether they are integers that `map_indices` gives exactly.
     pub fn fit_i64(&self) -> bool {
         use NumberType::{I8, I16, I32, I64, U8, U16, U32};

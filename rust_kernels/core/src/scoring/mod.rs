@@ -9,7 +9,7 @@ pub use compile::{CompiledModel, FeatureTerms};
 pub use probability::{Calibration, Calibrator};
 pub use reasons::{Direction, Ranks};
 
-use crate::input::{Column, LevelReader};
+use crate::input::{Column, LevelReader, Values};
 use crate::simd::Backend;
 use crate::threads;
 use block::{Block, Scratch};
@@ -77,6 +77,17 @@ pub struct Tally {
     pub unreadable: bool,
 }
 
+/// A row-major block is read once for each feature, so one of short rows is kept small enough for
+/// the first-level cache. Long rows have many features, whose tables want long blocks.
+fn longest_block(columns: &[Column]) -> usize {
+    match columns.first().map(|column| &column.values) {
+        Some(Values::Numbers(numbers)) if (9..=128).contains(&numbers.step()) => {
+            ((24 << 10) / numbers.step()).next_multiple_of(64)
+        }
+        _ => BLOCK_ROWS,
+    }
+}
+
 impl CompiledModel {
     pub fn feature_count(&self) -> usize {
         self.features.len()
@@ -88,7 +99,7 @@ impl CompiledModel {
         let ranks = outputs.reasons.amount.len();
         let block_rows = (BLOCK_BYTES
             / (32 + 4 * self.conditioning.len() + reasons::Ranking::bytes_per_row(ranks)))
-        .clamp(16, BLOCK_ROWS)
+        .clamp(16, longest_block(request.columns))
         .min(rows.max(1));
         let readers: Vec<_> = (self.features.iter().zip(request.columns))
             .map(|(feature, column)| Some(LevelReader::new(feature.levels()?, column)))
