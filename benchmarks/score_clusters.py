@@ -19,7 +19,8 @@ TITLE = "Spark and Ray"
 METHOD = (
     "Each job reads 4M rows of Bike from Parquet, adds the score columns, and writes Parquet, on "
     "two local workers. The function that does nothing gets the same Arrow batches, and hands "
-    "back one of their columns in the place of the scores. Rates are medians of three runs."
+    "back one of their columns in the place of the scores. Rates are medians of three runs on "
+    "Spark, and of eleven on Ray."
 )
 FILES = 8
 
