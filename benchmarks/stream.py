@@ -27,8 +27,8 @@ METHOD = """calm-additive's default models of Bike and Adult are imported and se
 model of 100 continuous features, by one worker with its metrics and admission on. A stream is a
 million resampled rows in batches of 8,192, timed from the caller's batch to its `Scores`. Arrow
 batches hold categories as one-byte dictionary codes. The echo is an asyncio grpcio server in its
-own process, with the worker's heap setting. It is sent our requests, already encoded, and answers each with as
-many bytes as we do. Client and server share the machine's cores."""
+own process, with the worker's heap setting. It is sent our requests, already encoded, and answers
+each with as many bytes as we do. Client and server share the machine's cores."""
 
 BATCH_ROWS, BATCHES = 8192, 123
 
