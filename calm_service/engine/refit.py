@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from calm_service.calibration.metrics import sigmoid
 from calm_service.engine.fitters import MaskedFitter, Task
 from calm_service.engine.registry import accepts
 from calm_service.engine.targets import Target
@@ -13,7 +14,6 @@ from calm_service.errors import ModelError
 from calm_service.model.arrays import Floats
 from calm_service.model.masked import MaskedTransform
 from calm_service.model.terms import FeatureTerms, ModelTerms
-from calm_service.scoring.uncompiled import sigmoid
 
 _CHECKED_ROWS = 1000
 

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from calm_service.calibration.categories import distinct_values
 from calm_service.calibration.events import flat
+from calm_service.calibration.metrics import sigmoid
 from calm_service.errors import InputError, ModelError, quoted
 from calm_service.model.arrays import Floats
 from calm_service.model.schema import Feature
 from calm_service.model.wording import describe_level
-from calm_service.scoring.uncompiled import UncompiledModel, sigmoid
+from calm_service.scoring.uncompiled import UncompiledModel
 from calm_service.tables.coding import encode
 from calm_service.tables.columns import TableLike, column_names, select_columns
 from calm_service.views.accuracy import accuracy_section

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from calm_service.calibration.metrics import sigmoid
 from calm_service.model.arrays import Booleans, Floats
 from calm_service.model.schema import Feature, checked_schema
 from calm_service.model.summary import Summary
@@ -13,10 +14,6 @@ from calm_service.scoring.scores import MISSING_FLAG, UNSEEN_FLAG, Scores
 from calm_service.scoring.viewing import ModelViews
 from calm_service.tables.coding import encode
 from calm_service.tables.columns import TableLike
-
-
-def sigmoid(score: Floats) -> Floats:
-    return np.asarray(np.exp(-np.logaddexp(0, -score)))
 
 
 class UncompiledModel(ModelViews):

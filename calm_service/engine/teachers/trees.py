@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from calm_service._kernels import partition
+from calm_service.calibration.metrics import sigmoid
 from calm_service.engine.fitters import Task
 from calm_service.errors import quoted
 from calm_service.extras import needs_extra
 from calm_service.model.arrays import Floats
 from calm_service.model.schema import Schema
-from calm_service.scoring.uncompiled import sigmoid
 
 # XGBoost's names, which calm-additive's scripts give to their default teacher.
 _SAME_IN_HGB = {"n_estimators": "max_iter", "reg_lambda": "l2_regularization"}
