@@ -47,6 +47,9 @@ class Scores:
     unseen: dict[str, int] = field(default_factory=dict)
     """The count of unseen levels, for each feature that had any."""
     digest: str
+    """Which model scored the batch."""
+    version: int | None = None
+    """The served model's number in its worker's repository. `None` in process."""
     calibrator_revision: int = 0
     """0 for the calibrator in the model's file, or for none; a worker counts up as it learns."""
 
