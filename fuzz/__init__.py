@@ -1,0 +1,1 @@
+"""Fuzzers for our own parsers. Run one as `python -m fuzz.NAME --seconds 600`."""
