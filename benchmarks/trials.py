@@ -24,7 +24,7 @@ from benchmarks.measure import Figure, report
 from calm_service import Client, Model
 from calm_service.generated import scoring_pb2 as pb
 from calm_service.wire.status import CODES
-from calm_service.worker.settings import Limits
+from calm_service.worker.settings import WINDOW_BYTES, Limits
 from tests.models import churn_model, churn_table
 from tests.workers import Worker, arrow_bytes, score_stub, start_worker, stream_stub, wait_until
 
@@ -176,7 +176,7 @@ def overload(seconds: float) -> Iterator[Figure]:
             stream.cancel()
     if set(codes) != {"OK", "RESOURCE_EXHAUSTED"}:
         raise RuntimeError(f"an overloaded worker answered {codes}")
-    bound = 2 * limits.max_bytes_in_flight + stalled_streams * (large.ByteSize() + (4 << 20))
+    bound = 2 * limits.max_bytes_in_flight + stalled_streams * (large.ByteSize() + WINDOW_BYTES)
     load = f"{codes.total() / codes['OK']:.0f}× the calls served"
     yield Figure(
         "overload: memory over idle", load, "", (peak - idle) / 1e6, bound / 1e6, True, "MB"

@@ -23,7 +23,7 @@ from calm_service.worker.repository import Repository
 from calm_service.worker.rpc import Dispatcher, Service
 from calm_service.worker.scoring import scoring_service
 from calm_service.worker.security import Tokens, server_credentials
-from calm_service.worker.settings import Settings
+from calm_service.worker.settings import WINDOW_BYTES, Settings
 from calm_service.worker.traces import tracing
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -91,6 +91,11 @@ async def _listen(
     server = grpc.aio.server(
         options=[
             ("grpc.max_receive_message_length", settings.limits.max_message_bytes),
+            # gRPC buffers a window of each stream that we are not reading. Left to estimate the
+            # bandwidth, it widens that without limit, and most on a busy machine.
+            ("grpc.http2.bdp_probe", 0),
+            ("grpc.http2.lookahead_bytes", WINDOW_BYTES),
+            ("grpc.http2.max_frame_size", WINDOW_BYTES),
             # Past these gRPC cancels new calls without a reason, so our own limit comes first.
             ("grpc.server.max_pending_requests", 4096 + 2 * settings.limits.max_streams),
             ("grpc.server.max_pending_requests_hard_limit", 8192 + 2 * settings.limits.max_streams),

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:  # `calm --help` imports this module
     from calm_service.worker.learning import LearningSettings
 
+WINDOW_BYTES = 4 << 20
+"""How much a client may send on one call ahead of what the worker has read."""
+
 
 @dataclass(frozen=True)
 class Limits:
