@@ -1,33 +1,46 @@
-"""Reaching a worker from the command line."""
+"""The flags of every command that calls a worker."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from calm_service.cli.flag_groups import flag_group
 
 if TYPE_CHECKING:
     from calm_service.client import Client
 
 
-def connect(
-    address: str,
-    *,
-    token_file: Path | None = None,
-    tls: bool = False,
-    ca: Path | None = None,
-    cert: Path | None = None,
-    key: Path | None = None,
-) -> "Client":
-    """A client. CALM_TOKEN, CALM_TLS, CALM_CA, CALM_CERT and CALM_KEY fill what is not given."""
-    from calm_service.client import Client
+@dataclass(frozen=True, kw_only=True)
+class Credentials:
+    token_file: Annotated[
+        Path | None, Option(help="A file with the bearer token. Or put the token in CALM_TOKEN.")
+    ] = None
+    tls: Annotated[
+        bool, Option("--tls", help="Use TLS, trusting public authorities. Or CALM_TLS=1.")
+    ] = False
+    ca: Annotated[Path | None, Option(help="Use TLS, trusting this authority. Or CALM_CA.")] = None
+    cert: Annotated[Path | None, Option(help="Ours, for mutual TLS. Or CALM_CERT.")] = None
+    key: Annotated[Path | None, Option(help="That certificate's private key. Or CALM_KEY.")] = None
 
-    return Client(
-        address,
-        token=token_file.read_text("utf-8-sig", "replace") if token_file else _variable("TOKEN"),
-        tls=tls or (_variable("TLS") or "").lower() in ("1", "true", "yes"),
-        ca=ca or _variable("CA"),
-        cert=cert or _variable("CERT"),
-        key=key or _variable("KEY"),
-    )
+    def connect(self, address: str) -> "Client":
+        from calm_service.client import Client
+
+        file = self.token_file
+        return Client(
+            address,
+            token=file.read_text("utf-8-sig", "replace") if file else _variable("TOKEN"),
+            tls=self.tls or (_variable("TLS") or "").lower() in ("1", "true", "yes"),
+            ca=self.ca or _variable("CA"),
+            cert=self.cert or _variable("CERT"),
+            key=self.key or _variable("KEY"),
+        )
+
+
+with_credentials = flag_group("credentials", Credentials)
+"""Gives these flags to a command, in the place of its parameter `credentials: Credentials`."""
 
 
 def _variable(name: str) -> str | None:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from calm_service.errors import InputError, quoted
+from calm_service.errors import InputError
 from calm_service.offline.writers import Form
 from calm_service.tables.files import format_of
-from calm_service.tables.options import FORMATS, TableOptions
+from calm_service.tables.options import TableOptions
 from calm_service.tables.sources import (
     EXTENSIONS,
     STANDARD_STREAM,
@@ -94,12 +94,6 @@ def folder_targets(
             raise InputError(f"{other.name} and {source.name} would both be written to {name}")
         targets.append(Target.named(Path(checked_name(folder), name), wanted, verbatim))
     return targets
-
-
-def check_format(format: str | None) -> None:
-    if format is not None and format not in FORMATS:
-        listed = ", ".join(FORMATS)
-        raise InputError(f"--output-format needs one of {listed}, but is {quoted(format)}")
 
 
 def check_apart(targets: Sequence[Target], inputs: Sequence[Location]) -> None:

@@ -46,7 +46,7 @@ class Job:
             draft.replace(target.path)
         return total
 
-    def to_folder(self, name: str, targets: Sequence[Target], origin: str) -> JobSummary:
+    def to_folder(self, name: str, targets: Sequence[Target]) -> JobSummary:
         folder = Path(name).resolve()
         # A folder that is there may be a mount point, from beside which nothing can be renamed.
         hidden = folder.with_name(f".{folder.name}{_HIDDEN}")
@@ -64,7 +64,7 @@ class Job:
                 summary = self._part(
                     source, key, target.form, workspace, standing.get((path, key)), in_folder=True
                 )
-                entries[path] = Entry(origin, key, summary)
+                entries[path] = Entry(source.origin, key, summary)
                 total += summary
             with self._rejects_writer() as rejects:
                 for key in keys:

@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -33,8 +33,8 @@ class Request:
     strict: bool = False
 
     def __post_init__(self) -> None:
-        if self.direction not in get_args(Direction):
-            raise InputError(f"direction needs up, down or either, but is {quoted(self.direction)}")
+        if self.direction != "up" and not self.reasons:
+            raise InputError(f"direction is {quoted(self.direction)}, but no reasons are asked for")
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,9 @@ class ShippedModel:
 
     @classmethod
     def of(cls, model: Model | Location, request: Request) -> "ShippedModel":
-        return cls(pickle.dumps(model if isinstance(model, Model) else load(model)), request)
+        shipped = cls(pickle.dumps(model if isinstance(model, Model) else load(model)), request)
+        shipped.scorer.output_schema(beside=())  # A wrong request fails now, and not in a task.
+        return shipped
 
     @property
     def scorer(self) -> Scorer:

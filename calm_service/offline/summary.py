@@ -1,10 +1,11 @@
 """What a job did."""
 
 from collections import Counter
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
+from typing import Any
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class JobSummary:
     """Counts over the whole output, with those of files that an earlier run finished."""
 
@@ -28,8 +29,7 @@ class JobSummary:
     seconds: float = 0.0
 
     def __add__(self, other: "JobSummary") -> "JobSummary":
-        total = JobSummary()
-        for name in (f.name for f in fields(self)):
-            a, b = getattr(self, name), getattr(other, name)
-            setattr(total, name, dict(Counter(a) + Counter(b)) if isinstance(a, dict) else a + b)
-        return total
+        def added(a: Any, b: Any) -> Any:
+            return dict(Counter(a) + Counter(b)) if isinstance(a, dict) else a + b
+
+        return JobSummary(**{name: added(a, vars(other)[name]) for name, a in vars(self).items()})

@@ -10,7 +10,7 @@ FORMATS = ("csv", "parquet", "arrow", "jsonl")
 _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class TableOptions:
     """One field for each command-line flag. `None` leaves the matter to the file."""
 
@@ -18,7 +18,7 @@ class TableOptions:
     decimal: str | None = None
     thousands: str | None = None
     encoding: str = "utf-8"
-    names: tuple[str, ...] = ()
+    names: Sequence[str] = ()
     no_header: bool = False
     skip: int | None = None
     format: str | None = None
@@ -27,12 +27,11 @@ class TableOptions:
         for field in ("separator", "thousands"):
             value = getattr(self, field)
             vars(self)[field] = _SPELLED_OUT.get(value, value)
-        given: Sequence[str] = self.names
-        names = (given,) if isinstance(given, str) else tuple(given)
+        names = (self.names,) if isinstance(self.names, str) else tuple(self.names)
         vars(self).update(names=names, no_header=self.no_header or bool(names))
-        _check_choice("--decimal", self.decimal, (".", ","))
-        _check_choice("--thousands", self.thousands, (",", ".", " ", "'"))
-        _check_choice("--format", self.format, FORMATS)
+        check_choice("--decimal", self.decimal, (".", ","))
+        check_choice("--thousands", self.thousands, (",", ".", " ", "'"))
+        check_choice("--format", self.format, FORMATS)
         if self.decimal is not None and self.decimal == self.thousands:
             raise InputError("--decimal and --thousands must differ")
         mark = self.separator
@@ -46,7 +45,7 @@ class TableOptions:
             raise InputError(f"--encoding {quoted(self.encoding)} is not known") from None
 
 
-def _check_choice(flag: str, value: str | None, choices: tuple[str, ...]) -> None:
+def check_choice(flag: str, value: str | None, choices: tuple[str, ...]) -> None:
     if value is not None and value not in choices:
         listed = ", ".join(map(quoted, choices))
         raise InputError(f"{flag} needs one of {listed}, but is {quoted(value)}")

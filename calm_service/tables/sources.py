@@ -3,9 +3,9 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
@@ -52,14 +52,23 @@ class Source:
     name: str
     """As messages show it."""
     path: str
+    """Absolute, if it is on this machine."""
+    origin: str
+    """The file, folder or glob that was given. Absolute too."""
     filesystem: Any = None
     """`None` for this machine's."""
     size: int = 0
     modified: int | None = None
     relative: str | None = None
     """The path below the folder or the glob's fixed part. `None` for a file named outright."""
-    partition: dict[str, str | None] = field(default_factory=dict)
-    """The columns that `key=value` folders stand for."""
+
+    @property
+    def partition(self) -> dict[str, str | None]:
+        """The columns that `key=value` folders stand for."""
+        pairs = (
+            name.split("=", 1) for name in (self.relative or "").split("/")[:-1] if "=" in name
+        )
+        return {unquote(k): None if v == _NULL_PARTITION else unquote(v) for k, v in pairs}
 
     @property
     def compression(self) -> str | None:
@@ -80,14 +89,35 @@ class Source:
             yield stream
 
 
-def find_sources(location: Location) -> list[Source]:
-    """Every file at `location`, in the order of their names, with numbers by value."""
-    text = os.fspath(location)
+def find_sources(given: Location | Iterable[Location]) -> list[Source]:
+    """Every file at each location. A folder's or a glob's are in the order of their names."""
+    locations = [given] if isinstance(given, str | os.PathLike) else list(given)
+    if not all(isinstance(each, str | os.PathLike) for each in locations) or not locations:
+        raise InputError("the input needs a path, or a list of one or more")
+    sources = [source for each in locations for source in _at(os.fspath(each))]
+    return sources if len(locations) == 1 else _below_one_folder(sources)
+
+
+def _below_one_folder(sources: list[Source]) -> list[Source]:
+    """Place files as the glob would have, which a shell has turned into their names."""
+    paths: dict[Path, Source] = {}
+    for source in sources:
+        if source.path == STANDARD_STREAM:
+            raise InputError("standard input cannot be one of several inputs")
+        if paths.setdefault(Path("/", os.path.normpath(source.path)), source) is not source:
+            raise InputError(f"{source.name} is given twice")
+    folder = Path(os.path.commonpath([path.parent for path in paths]))
+    while "=" in folder.name:
+        folder = folder.parent
+    return [replace(s, relative=str(path.relative_to(folder))) for path, s in paths.items()]
+
+
+def _at(text: str) -> list[Source]:
     if text == STANDARD_STREAM:
-        return [Source("standard input", text)]
-    if Path(text).exists() and not Path(text).is_dir():
-        status = Path(text).stat()
-        return [Source(text, text, None, status.st_size, status.st_mtime_ns)]
+        return [Source("standard input", text, text)]
+    if (path := Path(text).absolute()).exists() and not path.is_dir():
+        status = path.stat()
+        return [Source(text, str(path), str(path), None, status.st_size, status.st_mtime_ns)]
     try:
         sources = sorted(_listed(text), key=_natural_order)
     except pa.ArrowException as error:
@@ -104,8 +134,9 @@ def _listed(text: str) -> Iterator[Source]:
     filesystem, path = fs.FileSystem.from_uri(text if is_uri else Path(text).absolute())
     found = filesystem.get_file_info(path)
     remote = None if isinstance(filesystem, fs.LocalFileSystem) else filesystem
+    origin = text if remote else path
     if found.is_file:
-        yield Source(text, path, remote, found.size, found.mtime_ns)
+        yield Source(text, path, origin, remote, found.size, found.mtime_ns)
         return
     folder, pattern = PurePosixPath(path), list[str]()
     while _WILDCARD.search(str(folder)) and found.type != fs.FileType.Directory:
@@ -121,8 +152,7 @@ def _listed(text: str) -> Iterator[Source]:
             continue
         if entry.is_file and _matches(parts, pattern):
             name, relative = "/".join([*shown, *parts]), "/".join(parts)
-            partition = _partition(parts[:-1])
-            yield Source(name, entry.path, remote, entry.size, entry.mtime_ns, relative, partition)
+            yield Source(name, entry.path, origin, remote, entry.size, entry.mtime_ns, relative)
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
@@ -132,11 +162,6 @@ def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     if pattern[0] == "**":
         return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
     return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
-
-
-def _partition(folders: Sequence[str]) -> dict[str, str | None]:
-    pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
-    return {unquote(k): None if v == _NULL_PARTITION else unquote(v) for k, v in pairs}
 
 
 def _natural_order(source: Source) -> tuple[list[int | str], str]:

@@ -52,6 +52,23 @@ def test_standard_input_is_scored_to_standard_output_with_a_summary(run_calm, fo
     assert rest == ['missing values: 1 in "minutes"', 'unseen levels: 1 in "plan"']
 
 
+def test_several_inputs_are_scored_in_the_order_given(run_calm, folder, tmp_path):
+    FRAME[:2].to_csv(tmp_path / "b.csv")
+    FRAME[2:3].to_csv(tmp_path / "a.csv")
+    done = run_calm(
+        "score", folder / "churn.calm", tmp_path / "b.csv", tmp_path / "a.csv", "--keep", "id"
+    )
+    assert [line[:5] for line in done.stdout.splitlines()[1:]] == ["00000", "00001", "00002"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "needed"), [(["--direction", "up"], "--reasons"), (["--tls"], "--remote")]
+)
+def test_a_flag_that_would_do_nothing_is_refused(run_calm, folder, flags, needed):
+    done = run_calm("score", folder / "churn.calm", folder / "in.csv", *flags)
+    assert (done.returncode, done.stdout, done.stderr.split()[-1]) == (1, "", needed)
+
+
 def test_a_bad_row_is_one_line_here_and_on_a_worker(run_calm, folder, worker):
     remote = ["--remote", worker.address, "--token-file", folder / "token"]
     for flags in ([], remote):

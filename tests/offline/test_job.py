@@ -64,6 +64,21 @@ def test_a_partitioned_folder_is_scored_with_its_partition_columns(output):
 
 
 @pytest.mark.parametrize("output", OUTPUTS)
+@pytest.mark.parametrize("glob", ["in/*", "in/*/*.parquet"])
+def test_a_glob_that_a_shell_has_expanded_gives_what_the_glob_does(output, glob):
+    assert score_files(MODEL, sorted(Path().glob(glob)), output, keep=["id"]).files == 3
+    assert_scored(output)
+
+
+def test_a_list_of_files_takes_no_other_lists_results_away():
+    Path("in/country=DE/1.parquet").hardlink_to("in/country=DE/0.parquet")
+    score_files(MODEL, Path().glob("in/country=DE/*"), "out")
+    summary = score_files(MODEL, ["in/country=US/0.parquet", "in/country=DE/0.parquet"], "out")
+    assert (summary.resumed_files, summary.other_files, summary.removed_files) == (1, 1, 0)
+    assert len(list(Path().glob("out/country=*/*"))) == 3
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
 def test_a_killed_job_shows_nothing_and_resumes(output):
     with subprocess.Popen(
         [sys.executable, "-c", STALLING_JOB, output], stdout=subprocess.PIPE

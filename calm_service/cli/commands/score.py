@@ -5,14 +5,14 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 from typer import Argument, Option
 
+from calm_service.cli.remote import Credentials, with_credentials
 from calm_service.cli.table_flags import name_list, with_table_flags
-from calm_service.errors import CalmError, quoted
+from calm_service.errors import InputError, quoted
 from calm_service.tables.options import TableOptions
 
 if TYPE_CHECKING:
@@ -24,9 +24,10 @@ app = typer.Typer()
 
 @app.command("score")
 @with_table_flags
+@with_credentials
 def score(
     model: Annotated[str, Argument(help="A .calm file or, with --remote, a served model's name.")],
-    input: Annotated[str, Argument(help="A file, a quoted glob, a folder, a URI, or -.")],
+    input: Annotated[list[str], Argument(help="Files, globs, folders or URIs, or -.")],
     output: Annotated[
         str, Option("--output", "-o", metavar="PATH", help="A file, a folder, or -.")
     ] = "-",
@@ -40,8 +41,8 @@ def score(
         int, Option(min=0, metavar="K", help="Add the K features that moved each score most.")
     ] = 0,
     direction: Annotated[
-        str, Option(metavar="WAY", help="Of the reasons: up, down or either.")
-    ] = "up",
+        str | None, Option(metavar="WAY", help="Of the reasons: up (the default), down or either.")
+    ] = None,
     strict: Annotated[
         bool, Option("--strict", help="Refuse missing values and levels that were not learned.")
     ] = False,
@@ -55,12 +56,8 @@ def score(
         str | None, Option(metavar="NAME", help="As --format, for the output.")
     ] = None,
     remote: Annotated[str | None, Option(metavar="ADDRESS", help="Score on this worker.")] = None,
-    token_file: Annotated[Path | None, Option(help="A file with the bearer token.")] = None,
-    tls: Annotated[bool, Option("--tls", help="Use TLS, trusting public authorities.")] = False,
-    ca: Annotated[Path | None, Option(help="Use TLS, trusting this authority.")] = None,
-    cert: Annotated[Path | None, Option(help="Our certificate, for mutual TLS.")] = None,
-    key: Annotated[Path | None, Option(help="That certificate's private key.")] = None,
     *,
+    credentials: Credentials,
     options: TableOptions,
 ) -> None:
     """Score the rows of CSV, Parquet, Arrow or JSON Lines files."""
@@ -68,15 +65,12 @@ def score(
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from calm_service.offline.files import score_files
 
+    if direction is not None and not reasons:
+        raise InputError("--direction needs --reasons")
+    if remote is None and credentials != Credentials():
+        raise InputError("--token-file, --tls, --ca, --cert and --key need --remote")
     with ExitStack() as stack:
-        client = None
-        if remote is not None:
-            from calm_service.cli.remote import connect
-
-            client = connect(remote, token_file=token_file, tls=tls, ca=ca, cert=cert, key=key)
-            stack.enter_context(client)
-        elif token_file or tls or ca or cert or key:
-            raise CalmError("--token-file, --tls, --ca, --cert and --key need --remote")
+        client = None if remote is None else stack.enter_context(credentials.connect(remote))
         shows_bar = sys.stderr.isatty() and not (output == "-" and sys.stdout.isatty())
         summary = score_files(
             model,
@@ -85,7 +79,7 @@ def score(
             keep=[name for names in keep or () for name in name_list(names)],
             contributions=contributions,
             reasons=reasons,
-            direction=cast("Direction", direction),
+            direction=cast("Direction", direction or "up"),
             strict=strict,
             rejects=rejects,
             verbatim=verbatim,
