@@ -28,20 +28,16 @@ class Credentials:
     def connect(self, address: str) -> "Client":
         from calm_service.client import Client
 
-        file = self.token_file
+        token = self.token_file and self.token_file.read_text("utf-8-sig", "replace")
         return Client(
             address,
-            token=file.read_text("utf-8-sig", "replace") if file else _variable("TOKEN"),
-            tls=self.tls or (_variable("TLS") or "").lower() in ("1", "true", "yes"),
-            ca=self.ca or _variable("CA"),
-            cert=self.cert or _variable("CERT"),
-            key=self.key or _variable("KEY"),
+            token=(os.getenv("CALM_TOKEN") or None) if token is None else token,
+            tls=self.tls or os.getenv("CALM_TLS", "").lower() in ("1", "true", "yes"),
+            ca=self.ca or os.getenv("CALM_CA") or None,
+            cert=self.cert or os.getenv("CALM_CERT") or None,
+            key=self.key or os.getenv("CALM_KEY") or None,
         )
 
 
 with_credentials = flag_group("credentials", Credentials)
 """Gives these flags to a command, in the place of its parameter `credentials: Credentials`."""
-
-
-def _variable(name: str) -> str | None:
-    return os.getenv(f"CALM_{name}") or None

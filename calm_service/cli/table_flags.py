@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from calm_service.cli.flag_groups import flag_group
-from calm_service.tables.options import FORMATS, TableOptions
+from calm_service.tables.options import Format, TableOptions
 
 
 def name_list(text: str | None) -> tuple[str, ...]:
@@ -38,10 +38,7 @@ def _options(
     skip: Annotated[
         int | None, Option(metavar="N", help="How many lines stand above the table.")
     ] = None,
-    format: Annotated[
-        str | None,
-        Option(metavar="NAME", help=f"One of {', '.join(FORMATS)}, if not as the extension says."),
-    ] = None,
+    format: Annotated[Format | None, Option(help="If not as the extension says.")] = None,
 ) -> TableOptions:
     return TableOptions(
         separator, decimal, thousands, encoding, name_list(names), no_header, skip, format

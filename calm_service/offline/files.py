@@ -16,7 +16,7 @@ from calm_service.offline.scorer import Request, Scorer
 from calm_service.offline.summary import JobSummary
 from calm_service.scoring.model import Model, load
 from calm_service.scoring.scores import Direction
-from calm_service.tables.options import FORMATS, TableOptions, check_choice
+from calm_service.tables.options import FORMATS, Format, TableOptions, check_choice
 from calm_service.tables.sources import Location, Source, find_sources
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def score_files(
     strict: bool = False,
     rejects: Location | None = None,
     verbatim: bool = False,
-    output_format: str | None = None,
+    output_format: Format | None = None,
     client: "Client | None" = None,
     progress: Callable[[float], None] | None = None,
     separator: str | None = None,
@@ -45,7 +45,7 @@ def score_files(
     names: Sequence[str] = (),
     no_header: bool = False,
     skip: int | None = None,
-    format: str | None = None,
+    format: Format | None = None,
 ) -> JobSummary:
     """Score files, globs or folders, in order and in bounded memory, as `calm score` does.
 

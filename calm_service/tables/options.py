@@ -3,10 +3,12 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
 
 from calm_service.errors import InputError, quoted
 
-FORMATS = ("csv", "parquet", "arrow", "jsonl")
+Format: TypeAlias = Literal["csv", "parquet", "arrow", "jsonl"]
+FORMATS = get_args(Format)
 _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -21,7 +23,7 @@ class TableOptions:
     names: Sequence[str] = ()
     no_header: bool = False
     skip: int | None = None
-    format: str | None = None
+    format: Format | None = None
 
     def __post_init__(self) -> None:
         for field in ("separator", "thousands"):

@@ -9,17 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from calm_service.cli.remote import connect
+from calm_service.cli.remote import Credentials, with_credentials
 
 if TYPE_CHECKING:
     from calm_service.wire.feedback import CalibrationState, CategoryState
 
 app = typer.Typer()
-group = typer.Typer(
-    no_args_is_help=True,
-    help="Read and steer what a worker learns from feedback.\n\n"
-    "CALM_TOKEN, CALM_TLS, CALM_CA, CALM_CERT and CALM_KEY say how to sign in to the worker.",
-)
+group = typer.Typer(no_args_is_help=True, help="Read and steer what a worker learns from feedback.")
 app.add_typer(group, name="calibration")
 
 _ADDRESS = "127.0.0.1:50051"
@@ -31,6 +27,7 @@ Digest = Annotated[
 
 
 @group.command("status")
+@with_credentials
 def status(
     model: Name,
     revision: Annotated[
@@ -39,11 +36,13 @@ def status(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     digest: Digest = "",
     remote: Remote = _ADDRESS,
+    *,
+    credentials: Credentials,
 ) -> None:
     """Show each category's counts, slope, bias, and log loss before and after."""
     from calm_service.views.document import Section, as_text
 
-    with connect(remote) as client:
+    with credentials.connect(remote) as client:
         state = client.calibration_state(model, digest=digest, revision=revision)
     if as_json:
         print(json.dumps(asdict(state) | {"made_at": state.made_at.isoformat()}, indent=2))
@@ -66,6 +65,7 @@ def status(
 
 
 @group.command("freeze")
+@with_credentials
 def freeze(
     model: Name,
     revision: Annotated[
@@ -73,27 +73,36 @@ def freeze(
     ] = None,
     digest: Digest = "",
     remote: Remote = _ADDRESS,
+    *,
+    credentials: Credentials,
 ) -> None:
     """Keep serving one revision, while learning goes on."""
-    with connect(remote) as client:
+    with credentials.connect(remote) as client:
         print(_serving(client.freeze_calibration(model, digest=digest, revision=revision)))
 
 
 @group.command("release")
-def release(model: Name, digest: Digest = "", remote: Remote = _ADDRESS) -> None:
+@with_credentials
+def release(
+    model: Name, digest: Digest = "", remote: Remote = _ADDRESS, *, credentials: Credentials
+) -> None:
     """Serve the latest revision again."""
-    with connect(remote) as client:
+    with credentials.connect(remote) as client:
         print(_serving(client.release_calibration(model, digest=digest)))
 
 
 @group.command("reset")
-def reset(model: Name, digest: Digest = "", remote: Remote = _ADDRESS) -> None:
+@with_credentials
+def reset(
+    model: Name, digest: Digest = "", remote: Remote = _ADDRESS, *, credentials: Credentials
+) -> None:
     """Forget all feedback, and start again from the model file's calibrator."""
-    with connect(remote) as client:
+    with credentials.connect(remote) as client:
         print(_serving(client.reset_calibration(model, digest=digest)))
 
 
 @group.command("export")
+@with_credentials
 def export(
     model: Name,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="A .calm file.")],
@@ -102,9 +111,11 @@ def export(
     ] = None,
     digest: Digest = "",
     remote: Remote = _ADDRESS,
+    *,
+    credentials: Credentials,
 ) -> None:
     """Save the model with one revision of its calibrator."""
-    with connect(remote) as client:
+    with credentials.connect(remote) as client:
         exported = client.export_calibration(model, digest=digest, revision=revision)
     exported.save(output)
     what = "the model with" if exported.logit_source is None else "only the calibrator, at"

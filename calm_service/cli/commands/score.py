@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -13,11 +13,10 @@ from typer import Argument, Option
 from calm_service.cli.remote import Credentials, with_credentials
 from calm_service.cli.table_flags import name_list, with_table_flags
 from calm_service.errors import InputError, quoted
-from calm_service.tables.options import TableOptions
+from calm_service.tables.options import Format, TableOptions
 
 if TYPE_CHECKING:
     from calm_service.offline.summary import JobSummary
-    from calm_service.scoring.scores import Direction
 
 app = typer.Typer()
 
@@ -26,8 +25,13 @@ app = typer.Typer()
 @with_table_flags
 @with_credentials
 def score(
-    model: Annotated[str, Argument(help="A .calm file or, with --remote, a served model's name.")],
-    input: Annotated[list[str], Argument(help="Files, globs, folders or URIs, or -.")],
+    model: Annotated[
+        str,
+        Argument(metavar="MODEL", help="A .calm file or, with --remote, a served model's name."),
+    ],
+    input: Annotated[
+        list[str], Argument(metavar="INPUT...", help="Files, globs, folders or URIs, or -.")
+    ],
     output: Annotated[
         str, Option("--output", "-o", metavar="PATH", help="A file, a folder, or -.")
     ] = "-",
@@ -41,7 +45,7 @@ def score(
         int, Option(min=0, metavar="K", help="Add the K features that moved each score most.")
     ] = 0,
     direction: Annotated[
-        str | None, Option(metavar="WAY", help="Of the reasons: up (the default), down or either.")
+        Literal["up", "down", "either"] | None, Option(help="Of the reasons. [default: up]")
     ] = None,
     strict: Annotated[
         bool, Option("--strict", help="Refuse missing values and levels that were not learned.")
@@ -52,9 +56,7 @@ def score(
     verbatim: Annotated[
         bool, Option("--verbatim", help="Put no apostrophe before a formula in CSV.")
     ] = False,
-    output_format: Annotated[
-        str | None, Option(metavar="NAME", help="As --format, for the output.")
-    ] = None,
+    output_format: Annotated[Format | None, Option(help="As --format, for the output.")] = None,
     remote: Annotated[str | None, Option(metavar="ADDRESS", help="Score on this worker.")] = None,
     *,
     credentials: Credentials,
@@ -79,7 +81,7 @@ def score(
             keep=[name for names in keep or () for name in name_list(names)],
             contributions=contributions,
             reasons=reasons,
-            direction=cast("Direction", direction or "up"),
+            direction=direction or "up",
             strict=strict,
             rejects=rejects,
             verbatim=verbatim,
