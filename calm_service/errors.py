@@ -21,7 +21,7 @@ class InputError(CalmError, ValueError):
 
 
 class ModelError(CalmError, ValueError):
-    """A model that is inconsistent, or cannot be loaded, saved or imported."""
+    """A model, or a setting of one, that is invalid or cannot be loaded, saved or imported."""
 
 
 class MissingExtraError(CalmError, ImportError):
