@@ -43,6 +43,9 @@ class AnchorCalibrator(BaseCalibrator):
     ) -> None:
         if gate not in GATES:
             raise ModelError(f"gate must be one of {', '.join(GATES)}, but is {gate!r}")
+        for name, pair in (("clip_range", clip_range), ("T_bounds", T_bounds)):
+            if np.shape(pair) != (2,):
+                raise ModelError(f"{name} must be a lower and an upper bound, but is {pair!r}")
         if not 0 <= clip_range[0] <= clip_range[1] <= 1:
             raise ModelError(f"clip_range must ascend within [0, 1], but is {clip_range}")
         if not 0 < T_bounds[0] <= T_bounds[1] < math.inf:

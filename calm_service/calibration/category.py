@@ -48,7 +48,7 @@ class CategoryCalibrator(LineCalibrator):
     def __init__(self) -> None:
         self._fitted: CalibrationTable | None = None
 
-    def fit(self, logits: Any, labels: Any, category: Any = None, weights: Any = None) -> Self:
+    def fit(self, logits: Any, labels: Any, category: Any = None, *, weights: Any = None) -> Self:
         """Labels are anywhere in [0, 1]. A label that was sampled at 1 in n has the weight n."""
         events, categories = read_events(Categories(), logits, labels, category, weights)
         warn_of_probabilities(events.logits)

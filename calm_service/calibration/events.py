@@ -10,14 +10,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from calm_service.calibration.categories import Categories
-from calm_service.errors import InputError
+from calm_service.errors import InputError, InputWarning
 from calm_service.model.arrays import Booleans, Floats
 from calm_service.model.schema import Feature
 from calm_service.tables.coding import encode
 
 MAX_WEIGHT = 1e9
 # Fewer logits than this may well lie between 0 and 1 by chance.
-_TELLING_ROWS = 100
+_TELLING_ROWS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +47,13 @@ def read_events(
     return Events(codes, logits, labels, weights), categories
 
 
-def warn_of_probabilities(logits: Floats) -> None:
+def warn_of_probabilities(logits: Floats, stacklevel: int = 3) -> None:
     if len(logits) >= _TELLING_ROWS and 0 <= logits.min() < logits.max() <= 1:
-        message = "every logit is from 0 to 1: if they are probabilities, give log(p / (1 - p))"
-        warnings.warn(message, stacklevel=3)
+        message = (
+            "every logit is from 0 to 1: if they are probabilities, give log(p / (1 - p)), "
+            "which for our models is Scores.score"
+        )
+        warnings.warn(message, InputWarning, stacklevel=stacklevel)
 
 
 def is_tensor(values: object) -> bool:

@@ -1,6 +1,7 @@
 """A slope and a bias for each category, learned as labels arrive."""
 
 import math
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -21,18 +22,22 @@ class StreamingCalibrator(LineCalibrator):
     later events of its category. A worker updates this calibrator, and no other, from feedback.
     """
 
-    def __init__(self, half_life: float | None = None, max_categories: int = 10_000) -> None:
-        if half_life is not None and not 1 <= half_life < math.inf:
-            raise ModelError(f"half_life must be a count of events, from 1, but is {half_life}")
-        if not 1 <= max_categories <= MAX_CATEGORIES:
+    def __init__(self, half_life: float | None = None, *, max_categories: int = 10_000) -> None:
+        if half_life is not None and not (
+            isinstance(half_life, Real) and 1 <= float(half_life) < math.inf
+        ):
+            raise ModelError(f"half_life must be a count of events, from 1, but is {half_life!r}")
+        if not (
+            isinstance(max_categories, Integral) and 1 <= int(max_categories) <= MAX_CATEGORIES
+        ):
             raise ModelError(
-                f"max_categories must be from 1 to {MAX_CATEGORIES}, but is {max_categories}"
+                f"max_categories must be from 1 to {MAX_CATEGORIES}, but is {max_categories!r}"
             )
-        self.half_life = half_life
-        self.max_categories = int(max_categories)
+        self.half_life: float | None = half_life
+        self.max_categories: int = max_categories
         self._forget()
 
-    def fit(self, logits: Any, labels: Any, category: Any = None, weights: Any = None) -> Self:
+    def fit(self, logits: Any, labels: Any, category: Any = None, *, weights: Any = None) -> Self:
         """Forget everything, and learn these events."""
         known = Categories(limit=self.max_categories)
         events, categories = read_events(known, logits, labels, category, weights)
@@ -42,7 +47,7 @@ class StreamingCalibrator(LineCalibrator):
         return self
 
     def partial_fit(
-        self, logits: Any, labels: Any, category: Any = None, weights: Any = None
+        self, logits: Any, labels: Any, category: Any = None, *, weights: Any = None
     ) -> Self:
         """Learn these events, in order. If one is refused, none is learned."""
         events, categories = read_events(self._categories, logits, labels, category, weights)

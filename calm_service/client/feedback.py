@@ -9,17 +9,35 @@ from calm_service.generated import feedback_pb2 as pb
 from calm_service.scoring.model import Model
 from calm_service.wire.feedback import (
     CalibrationState,
-    Receipt,
+    FeedbackReceipt,
+    calibration_request,
     feedback_request,
     read_export,
     read_receipt,
     read_state,
+    streamed_request,
 )
 
 _METHODS = pb.DESCRIPTOR.services_by_name["Calibration"].methods_by_name
 
 
-class FeedbackCalls(Connection):
+class _OperatorCall:
+    _call: Any
+
+    def _operate(
+        self,
+        method: str,
+        model: str,
+        digest: str | None,
+        revision: int | None,
+        timeout: float | None,
+    ) -> Any:
+        request = calibration_request(model, digest, revision)
+        # A second reset would lose the feedback that came after the first.
+        return self._call(_METHODS[method], request, timeout, retry=method != "Reset")
+
+
+class FeedbackCalls(_OperatorCall, Connection):
     """The operator's calls take a `digest`, which by default is that of the newest version."""
 
     def feedback(
@@ -33,7 +51,7 @@ class FeedbackCalls(Connection):
         category: Any = None,
         weights: Any = None,
         timeout: float | None = None,
-    ) -> Receipt:
+    ) -> FeedbackReceipt:
         """Teach the calibrator of the model that gave `logits`, the raw scores.
 
         On return all the events are durable. An id that is known counts once, and its label and
@@ -44,54 +62,80 @@ class FeedbackCalls(Connection):
 
     def feedback_stream(
         self, model: str, batches: Iterable[Mapping[str, Any]], *, timeout: float | None = None
-    ) -> Iterator[Receipt]:
+    ) -> Iterator[FeedbackReceipt]:
         """A receipt for each batch, in order. A batch is a dict of `feedback`'s keywords.
 
         Nothing is sent until this is iterated. `timeout` is for each batch.
         """
-        requests = (feedback_request(model, **batch) for batch in batches)
+        requests = (streamed_request(model, batch) for batch in batches)
         for reply in self._stream(_METHODS["FeedbackStream"], requests, timeout):
             yield read_receipt(reply)
 
     def calibration_state(
-        self, model: str, *, digest: str = "", revision: int | None = None
+        self,
+        model: str,
+        *,
+        digest: str | None = None,
+        revision: int | None = None,
+        timeout: float | None = None,
     ) -> CalibrationState:
         """What has been learned, with the slopes and biases of `revision` or else the latest."""
-        return read_state(self._operate("GetState", model, digest, revision))
+        return read_state(self._operate("GetState", model, digest, revision, timeout))
 
     def freeze_calibration(
-        self, model: str, *, digest: str = "", revision: int | None = None
+        self,
+        model: str,
+        *,
+        digest: str | None = None,
+        revision: int | None = None,
+        timeout: float | None = None,
     ) -> CalibrationState:
         """Serve `revision`, or else the present one, until it is released. Learning goes on."""
-        return read_state(self._operate("Freeze", model, digest, revision))
+        return read_state(self._operate("Freeze", model, digest, revision, timeout))
 
-    def release_calibration(self, model: str, *, digest: str = "") -> CalibrationState:
+    def release_calibration(
+        self, model: str, *, digest: str | None = None, timeout: float | None = None
+    ) -> CalibrationState:
         """Serve the latest revision again."""
-        return read_state(self._operate("Release", model, digest, None))
+        return read_state(self._operate("Release", model, digest, None, timeout))
 
-    def reset_calibration(self, model: str, *, digest: str = "") -> CalibrationState:
+    def reset_calibration(
+        self, model: str, *, digest: str | None = None, timeout: float | None = None
+    ) -> CalibrationState:
         """Forget all feedback. Revisions stay, and so does a freeze."""
-        return read_state(self._operate("Reset", model, digest, None))
+        return read_state(self._operate("Reset", model, digest, None, timeout))
 
     def export_calibration(
-        self, model: str, *, digest: str = "", revision: int | None = None
+        self,
+        model: str,
+        *,
+        digest: str | None = None,
+        revision: int | None = None,
+        timeout: float | None = None,
     ) -> Model:
         """The model with `revision`, or else with the one being served.
 
         Where the model is no longer served, this is its calibrator alone.
         """
-        return read_export(self._operate("Export", model, digest, revision))
-
-    def _operate(self, method: str, model: str, digest: str, revision: int | None) -> Any:
-        request = pb.CalibrationRequest(model=model, digest=digest, revision=revision)
-        return self._call(_METHODS[method], request, retry=_is_repeatable(method))
+        return read_export(self._operate("Export", model, digest, revision, timeout))
 
 
-class AsyncFeedbackCalls(AsyncConnection):
+class AsyncFeedbackCalls(_OperatorCall, AsyncConnection):
     """`FeedbackCalls`, for asyncio."""
 
-    async def feedback(self, model: str, *, timeout: float | None = None, **events: Any) -> Receipt:
-        request = feedback_request(model, **events)
+    async def feedback(
+        self,
+        model: str,
+        *,
+        digest: str,
+        ids: Any,
+        logits: Any,
+        labels: Any,
+        category: Any = None,
+        weights: Any = None,
+        timeout: float | None = None,
+    ) -> FeedbackReceipt:
+        request = feedback_request(model, digest, ids, logits, labels, category, weights)
         return read_receipt(await self._call(_METHODS["Feedback"], request, timeout))
 
     async def feedback_stream(
@@ -100,37 +144,47 @@ class AsyncFeedbackCalls(AsyncConnection):
         batches: Iterable[Mapping[str, Any]] | AsyncIterable[Mapping[str, Any]],
         *,
         timeout: float | None = None,
-    ) -> AsyncIterator[Receipt]:
-        requests = (feedback_request(model, **batch) async for batch in each_of(batches))
+    ) -> AsyncIterator[FeedbackReceipt]:
+        requests = (streamed_request(model, batch) async for batch in each_of(batches))
         async for reply in self._stream(_METHODS["FeedbackStream"], requests, timeout):
             yield read_receipt(reply)
 
     async def calibration_state(
-        self, model: str, *, digest: str = "", revision: int | None = None
+        self,
+        model: str,
+        *,
+        digest: str | None = None,
+        revision: int | None = None,
+        timeout: float | None = None,
     ) -> CalibrationState:
-        return read_state(await self._operate("GetState", model, digest, revision))
+        return read_state(await self._operate("GetState", model, digest, revision, timeout))
 
     async def freeze_calibration(
-        self, model: str, *, digest: str = "", revision: int | None = None
+        self,
+        model: str,
+        *,
+        digest: str | None = None,
+        revision: int | None = None,
+        timeout: float | None = None,
     ) -> CalibrationState:
-        return read_state(await self._operate("Freeze", model, digest, revision))
+        return read_state(await self._operate("Freeze", model, digest, revision, timeout))
 
-    async def release_calibration(self, model: str, *, digest: str = "") -> CalibrationState:
-        return read_state(await self._operate("Release", model, digest, None))
+    async def release_calibration(
+        self, model: str, *, digest: str | None = None, timeout: float | None = None
+    ) -> CalibrationState:
+        return read_state(await self._operate("Release", model, digest, None, timeout))
 
-    async def reset_calibration(self, model: str, *, digest: str = "") -> CalibrationState:
-        return read_state(await self._operate("Reset", model, digest, None))
+    async def reset_calibration(
+        self, model: str, *, digest: str | None = None, timeout: float | None = None
+    ) -> CalibrationState:
+        return read_state(await self._operate("Reset", model, digest, None, timeout))
 
     async def export_calibration(
-        self, model: str, *, digest: str = "", revision: int | None = None
+        self,
+        model: str,
+        *,
+        digest: str | None = None,
+        revision: int | None = None,
+        timeout: float | None = None,
     ) -> Model:
-        return read_export(await self._operate("Export", model, digest, revision))
-
-    async def _operate(self, method: str, model: str, digest: str, revision: int | None) -> Any:
-        request = pb.CalibrationRequest(model=model, digest=digest, revision=revision)
-        return await self._call(_METHODS[method], request, retry=_is_repeatable(method))
-
-
-def _is_repeatable(method: str) -> bool:
-    """A second reset would lose the feedback that came after the first."""
-    return method != "Reset"
+        return read_export(await self._operate("Export", model, digest, revision, timeout))

@@ -7,32 +7,34 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class FeedbackRequest(_message.Message):
-    __slots__ = ("model", "digest", "ids", "logits", "labels", "categories", "weights")
+    __slots__ = ("model", "digest", "ids", "logits", "labels", "category", "weights")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     LOGITS_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
-    CATEGORIES_FIELD_NUMBER: _ClassVar[int]
+    CATEGORY_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     model: str
     digest: str
     ids: _containers.RepeatedScalarFieldContainer[str]
     logits: _containers.RepeatedScalarFieldContainer[float]
     labels: _containers.RepeatedScalarFieldContainer[float]
-    categories: _containers.RepeatedScalarFieldContainer[str]
+    category: _containers.RepeatedScalarFieldContainer[str]
     weights: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., ids: _Optional[_Iterable[str]] = ..., logits: _Optional[_Iterable[float]] = ..., labels: _Optional[_Iterable[float]] = ..., categories: _Optional[_Iterable[str]] = ..., weights: _Optional[_Iterable[float]] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., ids: _Optional[_Iterable[str]] = ..., logits: _Optional[_Iterable[float]] = ..., labels: _Optional[_Iterable[float]] = ..., category: _Optional[_Iterable[str]] = ..., weights: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class FeedbackResponse(_message.Message):
-    __slots__ = ("learned", "corrected", "repeated")
+    __slots__ = ("learned", "corrected", "repeated", "unseen_categories")
     LEARNED_FIELD_NUMBER: _ClassVar[int]
     CORRECTED_FIELD_NUMBER: _ClassVar[int]
     REPEATED_FIELD_NUMBER: _ClassVar[int]
+    UNSEEN_CATEGORIES_FIELD_NUMBER: _ClassVar[int]
     learned: int
     corrected: int
     repeated: int
-    def __init__(self, learned: _Optional[int] = ..., corrected: _Optional[int] = ..., repeated: _Optional[int] = ...) -> None: ...
+    unseen_categories: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, learned: _Optional[int] = ..., corrected: _Optional[int] = ..., repeated: _Optional[int] = ..., unseen_categories: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CalibrationRequest(_message.Message):
     __slots__ = ("model", "digest", "revision")
@@ -45,10 +47,10 @@ class CalibrationRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., revision: _Optional[int] = ...) -> None: ...
 
 class CalibrationState(_message.Message):
-    __slots__ = ("model", "digest", "by", "half_life", "served_revision", "latest_revision", "frozen", "up_to_date", "revision", "made_at", "overall", "categories")
+    __slots__ = ("model", "digest", "calibrate_by", "half_life", "served_revision", "latest_revision", "frozen", "up_to_date", "revision", "made_at", "overall", "categories")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
-    BY_FIELD_NUMBER: _ClassVar[int]
+    CALIBRATE_BY_FIELD_NUMBER: _ClassVar[int]
     HALF_LIFE_FIELD_NUMBER: _ClassVar[int]
     SERVED_REVISION_FIELD_NUMBER: _ClassVar[int]
     LATEST_REVISION_FIELD_NUMBER: _ClassVar[int]
@@ -60,7 +62,7 @@ class CalibrationState(_message.Message):
     CATEGORIES_FIELD_NUMBER: _ClassVar[int]
     model: str
     digest: str
-    by: str
+    calibrate_by: str
     half_life: float
     served_revision: int
     latest_revision: int
@@ -70,7 +72,7 @@ class CalibrationState(_message.Message):
     made_at: float
     overall: CategoryState
     categories: _containers.RepeatedCompositeFieldContainer[CategoryState]
-    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., by: _Optional[str] = ..., half_life: _Optional[float] = ..., served_revision: _Optional[int] = ..., latest_revision: _Optional[int] = ..., frozen: bool = ..., up_to_date: bool = ..., revision: _Optional[int] = ..., made_at: _Optional[float] = ..., overall: _Optional[_Union[CategoryState, _Mapping]] = ..., categories: _Optional[_Iterable[_Union[CategoryState, _Mapping]]] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., calibrate_by: _Optional[str] = ..., half_life: _Optional[float] = ..., served_revision: _Optional[int] = ..., latest_revision: _Optional[int] = ..., frozen: bool = ..., up_to_date: bool = ..., revision: _Optional[int] = ..., made_at: _Optional[float] = ..., overall: _Optional[_Union[CategoryState, _Mapping]] = ..., categories: _Optional[_Iterable[_Union[CategoryState, _Mapping]]] = ...) -> None: ...
 
 class CategoryState(_message.Message):
     __slots__ = ("category", "events", "weight", "positives", "slope", "bias", "log_loss_before", "log_loss_after")

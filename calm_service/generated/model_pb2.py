@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from calm_service.generated import calibrator_pb2 as calm_dot_v1_dot_calibrator__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x63\x61lm/v1/model.proto\x12\x0c\x63\x61lm.file.v1\x1a\x18\x63\x61lm/v1/calibrator.proto\"\xa5\x02\n\tModelFile\x12(\n\x08\x66unction\x18\x01 \x01(\x0b\x32\x16.calm.file.v1.Function\x12%\n\x07\x63lasses\x18\x02 \x01(\x0b\x32\x14.calm.file.v1.Values\x12\x13\n\x06target\x18\x03 \x01(\tH\x00\x88\x01\x01\x12&\n\x07summary\x18\x04 \x01(\x0b\x32\x15.calm.file.v1.Summary\x12\'\n\ncalibrator\x18\x05 \x01(\x0b\x32\x13.calm.v1.Calibrator\x12\x19\n\x0c\x63\x61librate_by\x18\x06 \x01(\tH\x01\x88\x01\x01\x12\x19\n\x0clogit_source\x18\x07 \x01(\tH\x02\x88\x01\x01\x42\t\n\x07_targetB\x0f\n\r_calibrate_byB\x0f\n\r_logit_source\"Z\n\x08\x46unction\x12\x11\n\tintercept\x18\x01 \x01(\x01\x12\x12\n\nlogit_link\x18\x02 \x01(\x08\x12\'\n\x08\x66\x65\x61tures\x18\x03 \x03(\x0b\x32\x15.calm.file.v1.Feature\"\x99\x01\n\x07\x46\x65\x61ture\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x06levels\x18\x02 \x01(\x0b\x32\x14.calm.file.v1.Values\x12\"\n\x06leaves\x18\x03 \x03(\x0b\x32\x12.calm.file.v1.Leaf\x12%\n\x08\x66\x61llback\x18\x04 \x01(\x0b\x32\x13.calm.file.v1.Curve\x12\x0f\n\x07\x61verage\x18\x05 \x01(\x01\"K\n\x06Values\x12\r\n\x05texts\x18\x01 \x03(\t\x12\x10\n\x08\x62ooleans\x18\x02 \x03(\x08\x12\x10\n\x08integers\x18\x03 \x03(\x12\x12\x0e\n\x06\x66loats\x18\x04 \x03(\x01\"W\n\x04Leaf\x12+\n\nconditions\x18\x01 \x03(\x0b\x32\x17.calm.file.v1.Condition\x12\"\n\x05\x63urve\x18\x02 \x01(\x0b\x32\x13.calm.file.v1.Curve\"\x8e\x01\n\tCondition\x12\x0f\n\x07\x66\x65\x61ture\x18\x01 \x01(\r\x12\x0f\n\x07missing\x18\x02 \x01(\x08\x12*\n\x08interval\x18\x03 \x01(\x0b\x32\x16.calm.file.v1.IntervalH\x00\x12+\n\tlevel_set\x18\x04 \x01(\x0b\x32\x16.calm.file.v1.LevelSetH\x00\x42\x06\n\x04test\"H\n\x08Interval\x12\n\n\x02lo\x18\x01 \x01(\x01\x12\n\n\x02hi\x18\x02 \x01(\x01\x12\x11\n\tlo_closed\x18\x03 \x01(\x08\x12\x11\n\thi_closed\x18\x04 \x01(\x08\"+\n\x08LevelSet\x12\x0e\n\x06levels\x18\x01 \x03(\x01\x12\x0f\n\x07negated\x18\x02 \x01(\x08\"\xff\x01\n\x05\x43urve\x12&\n\x04kind\x18\x01 \x01(\x0e\x32\x18.calm.file.v1.Curve.Kind\x12\t\n\x01x\x18\x02 \x03(\x01\x12\t\n\x01y\x18\x03 \x03(\x01\x12\r\n\x05other\x18\x04 \x01(\x01\x12\x14\n\x07missing\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x0bslope_below\x18\x06 \x01(\x01\x12\x13\n\x0bslope_above\x18\x07 \x01(\x01\x12\x0e\n\x06spread\x18\x08 \x03(\x01\"M\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\r\n\tKIND_STEP\x10\x01\x12\x0f\n\x0bKIND_LINEAR\x10\x02\x12\x0f\n\x0bKIND_LEVELS\x10\x03\x42\n\n\x08_missing\"G\n\x07Summary\x12\x0c\n\x04rows\x18\x01 \x01(\x04\x12.\n\x08\x66\x65\x61tures\x18\x02 \x03(\x0b\x32\x1c.calm.file.v1.FeatureSummary\"t\n\x0e\x46\x65\x61tureSummary\x12\x12\n\nimportance\x18\x01 \x01(\x01\x12\x15\n\rregion_shares\x18\x02 \x03(\x01\x12\r\n\x05\x65\x64ges\x18\x03 \x03(\x01\x12\x11\n\thistogram\x18\x04 \x03(\x01\x12\x15\n\rmissing_share\x18\x05 \x01(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x63\x61lm/v1/model.proto\x12\x0c\x63\x61lm.file.v1\x1a\x18\x63\x61lm/v1/calibrator.proto\"\xaa\x02\n\tModelFile\x12(\n\x08\x66unction\x18\x01 \x01(\x0b\x32\x16.calm.file.v1.Function\x12%\n\x07\x63lasses\x18\x02 \x01(\x0b\x32\x14.calm.file.v1.Values\x12\x13\n\x06target\x18\x03 \x01(\tH\x00\x88\x01\x01\x12&\n\x07summary\x18\x04 \x01(\x0b\x32\x15.calm.file.v1.Summary\x12,\n\ncalibrator\x18\x05 \x01(\x0b\x32\x18.calm.file.v1.Calibrator\x12\x19\n\x0c\x63\x61librate_by\x18\x06 \x01(\tH\x01\x88\x01\x01\x12\x19\n\x0clogit_source\x18\x07 \x01(\tH\x02\x88\x01\x01\x42\t\n\x07_targetB\x0f\n\r_calibrate_byB\x0f\n\r_logit_source\"Z\n\x08\x46unction\x12\x11\n\tintercept\x18\x01 \x01(\x01\x12\x12\n\nlogit_link\x18\x02 \x01(\x08\x12\'\n\x08\x66\x65\x61tures\x18\x03 \x03(\x0b\x32\x15.calm.file.v1.Feature\"\x99\x01\n\x07\x46\x65\x61ture\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x06levels\x18\x02 \x01(\x0b\x32\x14.calm.file.v1.Values\x12\"\n\x06leaves\x18\x03 \x03(\x0b\x32\x12.calm.file.v1.Leaf\x12%\n\x08\x66\x61llback\x18\x04 \x01(\x0b\x32\x13.calm.file.v1.Curve\x12\x0f\n\x07\x61verage\x18\x05 \x01(\x01\"K\n\x06Values\x12\r\n\x05texts\x18\x01 \x03(\t\x12\x10\n\x08\x62ooleans\x18\x02 \x03(\x08\x12\x10\n\x08integers\x18\x03 \x03(\x12\x12\x0e\n\x06\x66loats\x18\x04 \x03(\x01\"W\n\x04Leaf\x12+\n\nconditions\x18\x01 \x03(\x0b\x32\x17.calm.file.v1.Condition\x12\"\n\x05\x63urve\x18\x02 \x01(\x0b\x32\x13.calm.file.v1.Curve\"\x8e\x01\n\tCondition\x12\x0f\n\x07\x66\x65\x61ture\x18\x01 \x01(\r\x12\x0f\n\x07missing\x18\x02 \x01(\x08\x12*\n\x08interval\x18\x03 \x01(\x0b\x32\x16.calm.file.v1.IntervalH\x00\x12+\n\tlevel_set\x18\x04 \x01(\x0b\x32\x16.calm.file.v1.LevelSetH\x00\x42\x06\n\x04test\"H\n\x08Interval\x12\n\n\x02lo\x18\x01 \x01(\x01\x12\n\n\x02hi\x18\x02 \x01(\x01\x12\x11\n\tlo_closed\x18\x03 \x01(\x08\x12\x11\n\thi_closed\x18\x04 \x01(\x08\"+\n\x08LevelSet\x12\x0e\n\x06levels\x18\x01 \x03(\x01\x12\x0f\n\x07negated\x18\x02 \x01(\x08\"\xff\x01\n\x05\x43urve\x12&\n\x04kind\x18\x01 \x01(\x0e\x32\x18.calm.file.v1.Curve.Kind\x12\t\n\x01x\x18\x02 \x03(\x01\x12\t\n\x01y\x18\x03 \x03(\x01\x12\r\n\x05other\x18\x04 \x01(\x01\x12\x14\n\x07missing\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x0bslope_below\x18\x06 \x01(\x01\x12\x13\n\x0bslope_above\x18\x07 \x01(\x01\x12\x0e\n\x06spread\x18\x08 \x03(\x01\"M\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\r\n\tKIND_STEP\x10\x01\x12\x0f\n\x0bKIND_LINEAR\x10\x02\x12\x0f\n\x0bKIND_LEVELS\x10\x03\x42\n\n\x08_missing\"G\n\x07Summary\x12\x0c\n\x04rows\x18\x01 \x01(\x04\x12.\n\x08\x66\x65\x61tures\x18\x02 \x03(\x0b\x32\x1c.calm.file.v1.FeatureSummary\"t\n\x0e\x46\x65\x61tureSummary\x12\x12\n\nimportance\x18\x01 \x01(\x01\x12\x15\n\rregion_shares\x18\x02 \x03(\x01\x12\r\n\x05\x65\x64ges\x18\x03 \x03(\x01\x12\x11\n\thistogram\x18\x04 \x03(\x01\x12\x15\n\rmissing_share\x18\x05 \x01(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,27 +33,27 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'calm_service.generated.mode
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_MODELFILE']._serialized_start=64
-  _globals['_MODELFILE']._serialized_end=357
-  _globals['_FUNCTION']._serialized_start=359
-  _globals['_FUNCTION']._serialized_end=449
-  _globals['_FEATURE']._serialized_start=452
-  _globals['_FEATURE']._serialized_end=605
-  _globals['_VALUES']._serialized_start=607
-  _globals['_VALUES']._serialized_end=682
-  _globals['_LEAF']._serialized_start=684
-  _globals['_LEAF']._serialized_end=771
-  _globals['_CONDITION']._serialized_start=774
-  _globals['_CONDITION']._serialized_end=916
-  _globals['_INTERVAL']._serialized_start=918
-  _globals['_INTERVAL']._serialized_end=990
-  _globals['_LEVELSET']._serialized_start=992
-  _globals['_LEVELSET']._serialized_end=1035
-  _globals['_CURVE']._serialized_start=1038
-  _globals['_CURVE']._serialized_end=1293
-  _globals['_CURVE_KIND']._serialized_start=1204
-  _globals['_CURVE_KIND']._serialized_end=1281
-  _globals['_SUMMARY']._serialized_start=1295
-  _globals['_SUMMARY']._serialized_end=1366
-  _globals['_FEATURESUMMARY']._serialized_start=1368
-  _globals['_FEATURESUMMARY']._serialized_end=1484
+  _globals['_MODELFILE']._serialized_end=362
+  _globals['_FUNCTION']._serialized_start=364
+  _globals['_FUNCTION']._serialized_end=454
+  _globals['_FEATURE']._serialized_start=457
+  _globals['_FEATURE']._serialized_end=610
+  _globals['_VALUES']._serialized_start=612
+  _globals['_VALUES']._serialized_end=687
+  _globals['_LEAF']._serialized_start=689
+  _globals['_LEAF']._serialized_end=776
+  _globals['_CONDITION']._serialized_start=779
+  _globals['_CONDITION']._serialized_end=921
+  _globals['_INTERVAL']._serialized_start=923
+  _globals['_INTERVAL']._serialized_end=995
+  _globals['_LEVELSET']._serialized_start=997
+  _globals['_LEVELSET']._serialized_end=1040
+  _globals['_CURVE']._serialized_start=1043
+  _globals['_CURVE']._serialized_end=1298
+  _globals['_CURVE_KIND']._serialized_start=1209
+  _globals['_CURVE_KIND']._serialized_end=1286
+  _globals['_SUMMARY']._serialized_start=1300
+  _globals['_SUMMARY']._serialized_end=1371
+  _globals['_FEATURESUMMARY']._serialized_start=1373
+  _globals['_FEATURESUMMARY']._serialized_end=1489
 # @@protoc_insertion_point(module_scope)

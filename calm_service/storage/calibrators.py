@@ -126,7 +126,7 @@ def _streaming(
     message: pb.Calibrator.Streaming, categories: tuple[Level, ...]
 ) -> StreamingCalibrator:
     half_life = message.half_life if message.HasField("half_life") else None
-    calibrator = StreamingCalibrator(half_life, message.max_categories)
+    calibrator = StreamingCalibrator(half_life, max_categories=message.max_categories)
     rows, histograms = len(categories) + 1, message.histograms
     if len(categories) > message.max_categories:
         raise ModelError("the calibrator has more categories than its limit")

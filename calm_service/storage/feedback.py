@@ -23,7 +23,7 @@ from calm_service.storage.feedback_errors import NotStored
 from calm_service.storage.feedback_ledger import Ledger, LedgerKey
 from calm_service.storage.feedback_log import Learned, Records
 from calm_service.storage.feedback_revisions import Revision
-from calm_service.storage.feedback_window import Receipt, remember
+from calm_service.storage.feedback_window import FeedbackReceipt, remember
 
 MAX_ID_LENGTH = 128
 RETIRED_SECONDS = 180 * 86_400
@@ -84,7 +84,7 @@ class FeedbackStore:
         with self._database.reading():
             return ledgers.all_ledgers(self._database)
 
-    def add(self, key: LedgerKey, batch: Batch) -> Receipt:
+    def add(self, key: LedgerKey, batch: Batch) -> FeedbackReceipt:
         """Learn a batch durably, or none of it. An `InputError` names the event."""
         with _naming_event(batch.ids), self._writing(key) as ledger:
             learned = self._caught_up(ledger)

@@ -20,7 +20,7 @@ _INSERT = (
 _REPLACE = "UPDATE SET arrival = excluded.arrival, record = excluded.record"
 
 
-class Receipt(NamedTuple):
+class FeedbackReceipt(NamedTuple):
     """What became of a batch's events, all of which are now durable."""
 
     learned: int
@@ -37,11 +37,11 @@ def remember(
     records: Records,
     with_ticks: Callable[[Records], Records],
     window: int,
-) -> tuple[Records, Receipt]:
+) -> tuple[Records, FeedbackReceipt]:
     """Store a batch, and give the changes that it makes. `with_ticks` numbers new events."""
     records = with_ticks(records)
     if _insert(database, ledger, ids, records, len(ids), "NOTHING") == len(ids):
-        receipt = Receipt(len(ids), 0, 0)
+        receipt = FeedbackReceipt(len(ids), 0, 0)
     else:
         records, receipt = _reconcile(database, ledger, ids, records, with_ticks)
     events, swept = ledger.events + receipt.learned, ledger.swept_events
@@ -60,7 +60,7 @@ def _reconcile(
     ids: list[str],
     records: Records,
     with_ticks: Callable[[Records], Records],
-) -> tuple[Records, Receipt]:
+) -> tuple[Records, FeedbackReceipt]:
     """For a batch that repeats ids. The rows that were just inserted for it are written over."""
     query = (
         "SELECT id, record FROM calm_events WHERE ledger = ? AND arrival <= ?"
@@ -80,7 +80,7 @@ def _reconcile(
     changed_ids = new_ids + [id for id, changed in zip(known, differs, strict=True) if changed]
     if changed_ids:
         _insert(database, ledger, changed_ids, np.concatenate([new, corrected]), len(new), _REPLACE)
-    receipt = Receipt(len(new), len(corrected), len(ids) - len(changed_ids))
+    receipt = FeedbackReceipt(len(new), len(corrected), len(ids) - len(changed_ids))
     return np.concatenate([new, taken_back, corrected]), receipt
 
 

@@ -1,6 +1,7 @@
 """Feedback, and the state of a calibrator, to and from their messages."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from typing import Any
@@ -10,17 +11,23 @@ import pyarrow as pa
 from google.protobuf.message import Message
 
 from calm_service.calibration.categories import distinct_values, spelled
-from calm_service.calibration.events import category_column, check_lengths, flat, numbers
-from calm_service.errors import InputError, InputWarning
+from calm_service.calibration.events import (
+    category_column,
+    check_lengths,
+    flat,
+    numbers,
+    warn_of_probabilities,
+)
+from calm_service.errors import InputError, InputWarning, quoted
 from calm_service.generated import feedback_pb2 as pb
 from calm_service.model.arrays import Floats
 from calm_service.scoring.model import Model, _from_bytes
 from calm_service.storage.feedback import Batch, Status
-from calm_service.storage.feedback_window import Receipt as Receipt
+from calm_service.storage.feedback_window import FeedbackReceipt as FeedbackReceipt
 from calm_service.tables.columns import all_columns
 
-# Fewer true logits might all lie from 0 to 1 by chance.
-_TELLING_EVENTS = 50
+MAX_EVENTS = 1 << 17
+_NEEDED, _OPTIONAL = ("digest", "ids", "logits", "labels"), ("category", "weights")
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ class CalibrationState:
 
     model: str
     digest: str
-    by: str | None
+    calibrate_by: str | None
     half_life: float | None
     served_revision: int
     latest_revision: int
@@ -70,40 +77,68 @@ def feedback_request(
     weights: Any = None,
 ) -> pb.FeedbackRequest:
     """Values are checked by the worker, which names the event."""
+    names, logits = _names(model, digest), numbers(logits, "logit")
+    if len(logits) > MAX_EVENTS:
+        raise InputError(too_many_events(len(logits)))
+    warn_of_probabilities(logits, stacklevel=4)
     lists = {"labels": numbers(labels, "label").tolist(), "ids": _texts(ids, "id")}
-    raw = numbers(logits, "logit")
-    if len(raw) >= _TELLING_EVENTS and 0 <= raw.min() < raw.max() <= 1:
-        warnings.warn(
-            "every logit is from 0 to 1, as probabilities are, and those would spoil the "
-            "calibration: send Scores.score, not Scores.probability",
-            InputWarning,
-            stacklevel=3,
-        )
-    logits = raw.tolist()
     if category is not None:
-        lists["categories"] = _texts(category_column(category, len(logits)), "category")
+        lists["category"] = _texts(category_column(category, len(logits)), "category")
     if weights is not None:
         lists["weights"] = numbers(weights, "weight").tolist()
     check_lengths(logits, **lists)
-    return pb.FeedbackRequest(model=model, digest=digest, logits=logits, **lists)
+    try:
+        return pb.FeedbackRequest(**names, logits=logits.tolist(), **lists)
+    except UnicodeError:
+        raise InputError("an id or a category is not valid Unicode") from None
+
+
+def streamed_request(model: str, batch: object) -> pb.FeedbackRequest:
+    keys = ", ".join(_NEEDED) + " and optionally " + " and ".join(_OPTIONAL)
+    if not isinstance(batch, Mapping):
+        raise InputError(f"a batch is a dict of {keys}, not a {type(batch).__name__}")
+    for key in (*batch, *_NEEDED):
+        if key not in _NEEDED + _OPTIONAL or key not in batch:
+            fault = "has" if key in batch else "lacks"
+            raise InputError(f"a batch is a dict of {keys}, but one {fault} {quoted(key)}")
+    return feedback_request(model, **batch)
+
+
+def calibration_request(model: str, digest: str | None, revision: Any) -> pb.CalibrationRequest:
+    if revision is not None and not (
+        isinstance(revision, int | np.integer) and 0 <= revision < 2**63
+    ):
+        raise InputError(f"revision must be a whole number from 0, but is {revision!r}")
+    number = None if revision is None else int(revision)
+    return pb.CalibrationRequest(**_names(model, digest), revision=number)
+
+
+def too_many_events(count: int) -> str:
+    return f"a batch may have {MAX_EVENTS:,} events, but this has {count:,}: send it in pieces"
 
 
 def read_batch(request: pb.FeedbackRequest) -> Batch:
-    for name in ("logits", "labels", "categories", "weights"):
-        count, is_optional = len(getattr(request, name)), name in ("categories", "weights")
-        if count != len(request.ids) and (count or not is_optional):
-            raise InputError(f"there are {len(request.ids)} ids, but {count} {name}")
+    for name in ("logits", "labels", *_OPTIONAL):
+        count = len(getattr(request, name))
+        if count != len(request.ids) and (count or name not in _OPTIONAL):
+            raise InputError(f"there are {len(request.ids)} ids, but {count} of {quoted(name)}")
     return Batch(
         request.ids[:],
         np.array(request.logits),
         np.array(request.labels),
-        pa.array(request.categories[:], pa.string()) if request.categories else None,
+        pa.array(request.category[:], pa.string()) if request.category else None,
         np.array(request.weights) if request.weights else None,
     )
 
 
-def read_receipt(reply: pb.FeedbackResponse) -> Receipt:
-    return Receipt(reply.learned, reply.corrected, reply.repeated)
+def read_receipt(reply: pb.FeedbackResponse) -> FeedbackReceipt:
+    if unseen := ", ".join(map(quoted, reply.unseen_categories)):
+        message = (
+            f"the feature that the model is calibrated by has no level {unseen}: "
+            "they were learned, but is `category` the right column?"
+        )
+        warnings.warn(message, InputWarning, stacklevel=3)
+    return FeedbackReceipt(reply.learned, reply.corrected, reply.repeated)
 
 
 def read_export(reply: pb.ExportResponse) -> Model:
@@ -117,7 +152,7 @@ def state_message(status: Status) -> pb.CalibrationState:
     return pb.CalibrationState(
         model=ledger.model,
         digest=ledger.digest,
-        by=ledger.category_column,
+        calibrate_by=ledger.category_column,
         half_life=status.half_life,
         served_revision=ledger.served,
         latest_revision=ledger.latest,
@@ -166,6 +201,14 @@ def _category_message(name: str, tallies: Floats, line: tuple[float, float]) -> 
         log_loss_before=before / weight if weight else None,
         log_loss_after=after / weight if weight else None,
     )
+
+
+def _names(model: object, digest: object) -> dict[str, Any]:
+    if not isinstance(model, str):
+        raise InputError(f"the model's name comes first, not a {type(model).__name__}")
+    if not isinstance(digest, str | None):
+        raise InputError(f"digest must be text, as Scores.digest is, not a {type(digest).__name__}")
+    return {"model": model, "digest": digest}
 
 
 def _texts(column: Any, name: str) -> list[str]:

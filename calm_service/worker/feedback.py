@@ -3,17 +3,21 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import Any
 
+import pyarrow as pa
 from google.protobuf.message import Message
 from grpc import StatusCode
 
 from calm_service.errors import InputError, quoted
 from calm_service.generated import feedback_pb2 as pb
+from calm_service.model.schema import Feature
 from calm_service.scoring.model import Model
 from calm_service.storage.feedback_errors import NotStored, StoreUnavailable
 from calm_service.storage.feedback_ledger import LedgerKey
-from calm_service.wire.feedback import read_batch, state_message
+from calm_service.tables.coding import problems
+from calm_service.wire.feedback import MAX_EVENTS, read_batch, state_message, too_many_events
 from calm_service.wire.status import Refusal
 from calm_service.worker.admission import Call
 from calm_service.worker.learning import Learning
@@ -21,7 +25,7 @@ from calm_service.worker.logs import log
 from calm_service.worker.rpc import Method, Service
 from calm_service.worker.security import Right
 
-MAX_EVENTS = 1 << 17
+_UNSEEN_NAMED = 10
 # What an event costs in memory while it is learned, beyond its share of the request.
 _EVENT_BYTES = 400
 
@@ -35,8 +39,7 @@ def feedback_service(learning: Learning) -> Service:
         async def handle(request: Any, call: Call) -> Message:
             events = len(getattr(request, "ids", ()))
             if events > MAX_EVENTS:
-                reason = f"a request may have {MAX_EVENTS} events, but this has {events}"
-                raise Refusal(StatusCode.RESOURCE_EXHAUSTED, reason)
+                raise Refusal(StatusCode.RESOURCE_EXHAUSTED, too_many_events(events))
             call.hold(call.received + events * _EVENT_BYTES)
             try:
                 return await asyncio.wrap_future(threads.submit(answer, request))
@@ -71,8 +74,12 @@ class _Calls:
     def feedback(self, request: pb.FeedbackRequest) -> pb.FeedbackResponse:
         if not request.digest:
             raise InputError("feedback needs the digest of the model that gave its logits")
-        receipt = self._store.add(self._key(request), read_batch(request))
-        return pb.FeedbackResponse(**receipt._asdict())
+        key, batch = self._key(request), read_batch(request)
+        versions = self._learning.versions(key.model)
+        feature = next((a.category_feature for a in versions if a.key == key), None)
+        receipt = self._store.add(key, batch)
+        unseen = _unseen(batch.category, feature) if feature and request.category else None
+        return pb.FeedbackResponse(**receipt._asdict(), unseen_categories=unseen)
 
     def state(self, request: pb.CalibrationRequest) -> pb.CalibrationState:
         return state_message(self._store.status(self._key(request), _revision(request)))
@@ -131,6 +138,13 @@ class _Calls:
         status = self._store.status(key)
         log(event, model=key.model, digest=key.digest, revision=status.ledger.served)
         return state_message(status)
+
+
+def _unseen(category: pa.Array, feature: Feature) -> list[str]:
+    """The first few categories that are neither missing nor levels of `feature`."""
+    sent = category.unique()
+    faults = islice(problems(len(sent), [sent], [feature], unlearned=[False]), _UNSEEN_NAMED)
+    return [sent[fault.row].as_py() for fault in faults]
 
 
 def _revision(request: pb.CalibrationRequest) -> int | None:

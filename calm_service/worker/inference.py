@@ -89,6 +89,8 @@ class _Calls:
             id=message.id,
             parameters=_FINAL if final else None,
         )
+        if served.warning:
+            response.parameters["warning"].string_param = served.warning
         raw = bool(request.raws)
         encode = partial(encode_response, response, outputs, model.classes, raw=raw)
         return await self._core.score(call, served, read_batch(request, model), options, encode)

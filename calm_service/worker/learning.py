@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from calm_service.calibration.streaming import StreamingCalibrator
 from calm_service.errors import CalmError
+from calm_service.model.schema import Feature
 from calm_service.scoring.model import Model
 from calm_service.storage.calibrators import histograms_message
 from calm_service.storage.feedback import FeedbackStore, is_due
@@ -18,6 +19,10 @@ from calm_service.worker.logs import log
 
 _POLL_SECONDS = 0.2
 _TIDY_SECONDS = 60
+_UNCONFIRMED = (
+    "the feedback store has not answered since this model was loaded, so its probabilities are "
+    "those of revision 0, which may not be the revision to serve"
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,13 @@ class Attached:
     """Its origin is `None` where the model does not learn."""
     current: Model
     ledger: Ledger | None = None
+    """As the store last had it."""
+
+    @property
+    def category_feature(self) -> Feature | None:
+        """The feature with levels that the model is calibrated by, if it is by one."""
+        by = self.model.calibrate_by
+        return next((f for f in self.model.schema if f.name == by and f.levels), None)
 
 
 class Learning:
@@ -89,6 +101,11 @@ class Learning:
         attached = self._attached.get((name, id(model)))
         return model if attached is None else attached.current
 
+    def warning(self, name: str, model: Model) -> str:
+        """What its callers must be told, if anything. Ask this before `current`."""
+        attached = self._attached.get((name, id(model)))
+        return _UNCONFIRMED if attached and attached.key.origin and not attached.ledger else ""
+
     def versions(self, name: str) -> list[Attached]:
         """The newest first."""
         found = [a for a in reversed(list(self._attached.values())) if a.key.model == name]
@@ -112,7 +129,7 @@ class Learning:
     def _follow(self, attached: Attached, ledger: Ledger | None) -> None:
         model = attached.model
         if ledger is None:
-            ledger = self.store.attach(attached.key, _start(model), model.calibrate_by)
+            ledger = self.store.attach(attached.key, _start(attached), model.calibrate_by)
         if ledger.served == 0:
             attached.current = model
         elif ledger.served != attached.current.calibrator_revision:
@@ -125,7 +142,7 @@ class Learning:
         """A file that is only loaded anew keeps its revision while the store is down."""
         for other in self._learners():
             if other.key == attached.key:
-                attached.current = other.current
+                attached.current, attached.ledger = other.current, other.ledger
 
     def _run(self) -> None:
         tidy_at = 0.0
@@ -163,10 +180,10 @@ def _origin(model: Model) -> str | None:
     return hashlib.sha256(hashlib.sha256(message).digest() + column).hexdigest()
 
 
-def _start(model: Model) -> StreamingCalibrator:
+def _start(attached: Attached) -> StreamingCalibrator:
     """The file's calibrator. Feedback comes as text, so a feature's levels tell it their type."""
-    start: StreamingCalibrator = model.calibrator
-    levels = next((f.levels for f in model.schema if f.name == model.calibrate_by), None)
+    start: StreamingCalibrator = attached.model.calibrator
+    levels = feature.levels if (feature := attached.category_feature) else None
     if levels and not start._categories.levels and len(levels) < start.max_categories:
         start._admit(start._categories.followed_by(levels))
     return start

@@ -23,6 +23,8 @@ class Served(NamedTuple):
     model: Model
     checksum: str = ""
     """Of the model with the calibrator in its file, which the digest leaves out."""
+    warning: str = ""
+    """For every reply: why its scores may not be those that other replicas give."""
 
 
 class Entry(NamedTuple):
@@ -68,8 +70,9 @@ class Repository:
         A name is only ever a key here, never part of a path.
         """
         if served := self._models.get((name, version)):
+            warning = self._learning.warning(name, served.model)
             current = self._learning.current(name, served.model)
-            return served if current is served.model else served._replace(model=current)
+            return Served(name, served.version, current, served.checksum, warning)
         if (name, None) in self._models:
             raise Refusal(StatusCode.NOT_FOUND, f"{quoted(name)} has no version {version}")
         for entry in self.index():

@@ -59,7 +59,7 @@ def scoring_service(core: Core, workers: int) -> Service:
     async def describe_model(
         request: pb.DescribeModelRequest, call: Call
     ) -> pb.DescribeModelResponse:
-        return describe(*find(request))
+        return describe(*find(request)[:4])
 
     async def get_info(request: pb.GetInfoRequest, call: Call) -> pb.GetInfoResponse:
         return info

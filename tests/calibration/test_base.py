@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.base import clone
 
 from benchmarks.calibration_settings import World
 from calm_service import AnchorCalibrator, CategoryCalibrator, InputError, StreamingCalibrator
@@ -155,3 +156,15 @@ def test_leaving_out_the_categories_gets_a_warning(kind, recwarn):
     assert not recwarn
     with pytest.warns(UserWarning, match="none is given"):
         np.testing.assert_array_equal(calibrator.transform(Z), pooled)
+
+
+@pytest.mark.parametrize(
+    ("calibrator", "shown"),
+    [
+        (AnchorCalibrator("fisher", kappa=1), "AnchorCalibrator(gate='fisher', kappa=1)"),
+        (CategoryCalibrator(), "CategoryCalibrator()"),
+        (StreamingCalibrator(50), "StreamingCalibrator(half_life=50)"),
+    ],
+)
+def test_it_shows_its_parameters_and_scikit_learn_can_clone_it(calibrator, shown):
+    assert repr(calibrator) == repr(clone(calibrator.fit(Z, Y))) == shown

@@ -55,9 +55,9 @@ def test_weights_undo_sampling_and_add_no_evidence():
     z, y, category, _ = world.draw(2000)
     kept = (y == 1) | (world.rng.random(len(y)) < 0.05)
     rows, weights = (z[kept], y[kept], category[kept]), np.where(y[kept] == 1, 1.0, 20.0)
-    probabilities = CategoryCalibrator().fit(*rows, weights).transform(z, category)
+    probabilities = CategoryCalibrator().fit(*rows, weights=weights).transform(z, category)
     assert log_loss(probabilities, sigmoid(z)) < 1.005 * log_loss(sigmoid(z), sigmoid(z))
-    scaled = CategoryCalibrator().fit(*rows, weights * 1000).transform(z, category)
+    scaled = CategoryCalibrator().fit(*rows, weights=weights * 1000).transform(z, category)
     np.testing.assert_allclose(scaled, probabilities, rtol=1e-4)
 
 

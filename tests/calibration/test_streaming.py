@@ -105,7 +105,16 @@ def test_a_word_among_numbers_or_booleans_is_refused(first):
         StreamingCalibrator().fit([0], [1], [first]).partial_fit([0] * 3, [1] * 3, [1, 1, "north"])
 
 
-@pytest.mark.parametrize("wrong", [{"half_life": 0}, {"half_life": np.nan}, {"max_categories": 0}])
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"half_life": 0},
+        {"half_life": np.nan},
+        {"half_life": "1d"},
+        {"max_categories": 0},
+        {"max_categories": 1_000_001},
+    ],
+)
 def test_a_parameter_that_makes_no_sense_is_refused(wrong):
     with pytest.raises(ModelError, match=next(iter(wrong))):
         StreamingCalibrator(**wrong)

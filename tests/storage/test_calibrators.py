@@ -10,7 +10,7 @@ Z, Y, CODES, _ = World(0, categories=2).draw(100)
 KINDS = {
     "anchor": lambda: AnchorCalibrator("label_var", 0.9, 0.2, 0.4, 1.0, (0.1, 0.9), (0.5, 3.0)),
     "lines": CategoryCalibrator,
-    "streaming": lambda: StreamingCalibrator(50, 7),
+    "streaming": lambda: StreamingCalibrator(50, max_categories=7),
 }
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from calm_service import InputError
 from calm_service.calibration.table import CalibrationTable
-from calm_service.wire.feedback import feedback_request
+from calm_service.wire.feedback import calibration_request, feedback_request, streamed_request
 
 
 @pytest.mark.parametrize(
@@ -24,12 +24,12 @@ from calm_service.wire.feedback import feedback_request
 )
 def test_ids_and_categories_travel_as_the_text_that_matches_them(values, texts):
     request = feedback_request("churn", "abc", values, [0, 1], [False, True], values)
-    assert (request.ids, request.categories, request.labels) == (texts, texts, [0, 1])
+    assert (request.ids, request.category, request.labels) == (texts, texts, [0, 1])
 
 
 def test_one_event_needs_no_lists():
     request = feedback_request("churn", "abc", "order-1", 0.5, 1, "US")
-    assert (request.ids, request.logits, request.categories) == (["order-1"], [0.5], ["US"])
+    assert (request.ids, request.logits, request.category) == (["order-1"], [0.5], ["US"])
 
 
 @pytest.mark.parametrize("kind", ["float16", "float32", "float64"])
@@ -38,7 +38,7 @@ def test_a_float_category_is_learned_under_the_text_that_scoring_matches(kind, c
     column = np.array([0.1, 1e-7, 3], kind)
     if coded and kind != "float16":
         column = pd.Categorical(column)
-    learned = feedback_request("churn", "abc", range(3), [0] * 3, [0] * 3, column).categories
+    learned = feedback_request("churn", "abc", range(3), [0] * 3, [0] * 3, column).category
     table = CalibrationTable(list(learned), np.ones(4), np.array([1.0, 2, 3, 0]))
     assert table.apply(np.zeros(3), column) == pytest.approx(1 / (1 + np.exp([-1, -2, -3])))
 
@@ -49,3 +49,29 @@ def test_float_ids_that_may_have_run_together_are_refused(kind, first):
     assert exact.ids == [str(first - 1)]
     with pytest.raises(InputError, match=f"too large for {kind}"):
         feedback_request("churn", "abc", np.array([first, first + 1], kind), [0, 0], [0, 0])
+
+
+GOOD = {"digest": "abc", "ids": ["a"], "logits": [0], "labels": [1]}
+
+
+@pytest.mark.parametrize(
+    ("batch", "message"),
+    [
+        ({"digest": "abc", "ids": ["a"], "logits": [0]}, 'one lacks "labels"'),
+        (GOOD | {"categories": ["US"]}, 'one has "categories"'),
+        ("digest", "a batch is a dict of digest, ids, .* not a str"),
+        (GOOD | {"digest": b"abc"}, "digest must be text"),
+        (GOOD | {"ids": ["\ud800"]}, "not valid Unicode"),
+        (GOOD | {"logits": np.zeros(2**17 + 1)}, "131,072 events, but this has 131,073"),
+    ],
+)
+def test_a_batch_that_cannot_be_sent_is_refused_with_its_cause(batch, message):
+    with pytest.raises(InputError, match=message):
+        streamed_request("churn", batch)
+
+
+@pytest.mark.parametrize("revision", [-1, 2**64, 1.5, "3"])
+def test_a_revision_that_cannot_exist_is_refused(revision):
+    assert calibration_request("churn", None, np.int64(3)).revision == 3
+    with pytest.raises(InputError, match="revision must be a whole number from 0"):
+        calibration_request("churn", None, revision)

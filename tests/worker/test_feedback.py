@@ -21,7 +21,17 @@ from tests.workers import start_worker, wait_until
 TABLE = churn_table()
 LEARNER = churn_model().with_calibrator(calm.StreamingCalibrator(), by="country")
 DIGEST = LEARNER.digest
-NAMES = ["learns", "frozen", "streamed", "refused", "commands", "async", "corrected", "mistaken"]
+NAMES = [
+    "learns",
+    "frozen",
+    "streamed",
+    "refused",
+    "commands",
+    "async",
+    "corrected",
+    "mistaken",
+    "new",
+]
 
 
 @pytest.fixture(scope="module")
@@ -197,13 +207,14 @@ def test_what_cannot_be_learned_is_refused_with_its_cause(client, worker):
         client.freeze_calibration("refused", revision=9)
     with refused_with("FAILED_PRECONDITION", "StreamingCalibrator"):
         client.feedback("fixed", **good)
-    many = np.zeros(2**17 + 1)
-    with refused_with("RESOURCE_EXHAUSTED", "131072 events"):
-        client.feedback("refused", digest=DIGEST, ids=many, logits=many, labels=many)
     with grpc.insecure_channel(worker.address) as channel:
-        ragged = pb.FeedbackRequest(model="refused", weights=[1], **good).SerializeToString()
-        with pytest.raises(grpc.RpcError, match="2 ids, but 1 weights"):
-            channel.unary_unary("/calm.v1.Calibration/Feedback")(ragged)
+        for change, message in [
+            ({"weights": [1]}, '2 ids, but 1 of "weights"'),
+            ({"ids": ["a"] * (2**17 + 1)}, "131,072 events, but this has 131,073"),
+        ]:
+            request = pb.FeedbackRequest(model="refused", **good | change).SerializeToString()
+            with pytest.raises(grpc.RpcError, match=message):
+                channel.unary_unary("/calm.v1.Calibration/Feedback")(request)
     assert client.calibration_state("refused").overall.events == 0
 
 
@@ -300,7 +311,7 @@ def test_probabilities_sent_as_logits_are_warned_of(client):
     scores = client.score_batch("mistaken", churn_table(200))
     sent = {"digest": DIGEST, "ids": range(200), "labels": np.arange(200) % 2}
     with warnings.catch_warnings(action="error"):
-        with pytest.raises(calm.InputWarning, match=r"send Scores\.score"):
+        with pytest.raises(calm.InputWarning, match=r"is Scores\.score"):
             client.feedback("mistaken", logits=scores.probability, **sent)
         assert client.feedback("mistaken", logits=scores.score, **sent).learned == 200
 
@@ -308,3 +319,13 @@ def test_probabilities_sent_as_logits_are_warned_of(client):
 def test_the_refusal_of_a_shortened_digest_gives_the_whole_one(client):
     with refused_with("NOT_FOUND", f"the newest version's is {DIGEST}"):
         client.calibration_state("learns", digest=DIGEST[:12])
+
+
+def test_categories_that_are_no_levels_of_the_feature_are_learned_with_a_warning(client):
+    sent = {"digest": DIGEST, "logits": np.zeros(200), "labels": np.ones(200)}
+    with warnings.catch_warnings(action="error"):
+        client.feedback("new", ids=range(200), category=[" us", "", "NA", "DE"] * 50, **sent)
+    with pytest.warns(calm.InputWarning, match='no level "Atlantis", "7": they were learned'):
+        category = ["US", "Atlantis", "7", "Atlantis"] * 50
+        client.feedback("new", ids=range(200, 400), category=category, **sent)
+    assert client.calibration_state("new").categories["Atlantis"].events == 100

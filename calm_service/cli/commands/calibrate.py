@@ -2,9 +2,8 @@
 
 import sys
 import warnings
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -23,10 +22,7 @@ app = typer.Typer()
 _WORST_SHOWN = 10
 
 
-class Method(StrEnum):
-    CATEGORY = "category"
-    STREAMING = "streaming"
-    ANCHOR = "anchor"
+Method = Literal["category", "streaming", "anchor"]
 
 
 @app.command("calibrate")
@@ -45,12 +41,13 @@ def calibrate(
     ] = None,
     method: Annotated[
         Method, Option(help="Only a streaming calibrator learns from feedback.")
-    ] = Method.CATEGORY,
+    ] = "category",
     half_life: Annotated[
         float | None, Option(metavar="EVENTS", help="For streaming: how fast it forgets.")
     ] = None,
     gate: Annotated[
-        str | None, Option(metavar="NAME", help="For anchor: global, label_var or fisher.")
+        Literal["global", "label_var", "fisher"] | None,
+        Option(help="For anchor: what weighs a category's own temperature."),
     ] = None,
     logit: Annotated[
         str | None, Option(metavar="COLUMN", help='With no MODEL: the logits. [default: "logit"]')
@@ -72,7 +69,7 @@ def calibrate(
     calibrator = _calibrator(method, half_life, gate)
     if len(paths) > 2:
         raise CalmError("give a model and one file of data; quote a glob")
-    if label is None and (len(paths) == 2 or method != Method.STREAMING):
+    if label is None and (len(paths) == 2 or method != "streaming"):
         raise CalmError("name the column of outcomes with --label")
     data = None if label is None else paths.pop()
     if data is not None and data.endswith(".calm"):
@@ -100,13 +97,13 @@ def _calibrator(method: Method, half_life: float | None, gate: str | None) -> "B
     from calm_service.calibration.category import CategoryCalibrator
     from calm_service.calibration.streaming import StreamingCalibrator
 
-    if half_life is not None and method != Method.STREAMING:
+    if half_life is not None and method != "streaming":
         raise CalmError("--half-life needs --method streaming")
-    if gate is not None and method != Method.ANCHOR:
+    if gate is not None and method != "anchor":
         raise CalmError("--gate needs --method anchor")
-    if method == Method.ANCHOR:
+    if method == "anchor":
         return AnchorCalibrator(gate or "global")
-    return StreamingCalibrator(half_life) if method == Method.STREAMING else CategoryCalibrator()
+    return StreamingCalibrator(half_life) if method == "streaming" else CategoryCalibrator()
 
 
 def _fit(

@@ -50,7 +50,7 @@ def status(
     busiest = sorted(state.categories.items(), key=lambda named: -named[1].events)
     facts = [
         ("digest", state.digest),
-        ("category column", state.by or "none"),
+        ("category column", state.calibrate_by or "none"),
         ("half-life", "none" if state.half_life is None else f"{state.half_life:,g} events"),
         ("serving", _serving(state)),
     ]
