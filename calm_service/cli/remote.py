@@ -28,10 +28,12 @@ class Credentials:
     def connect(self, address: str) -> "Client":
         from calm_service.client import Client
 
-        token = self.token_file and self.token_file.read_text("utf-8-sig", "replace")
+        token = os.getenv("CALM_TOKEN") or None
+        if self.token_file:
+            token = self.token_file.read_text("utf-8-sig", "replace")
         return Client(
             address,
-            token=(os.getenv("CALM_TOKEN") or None) if token is None else token,
+            token=token,
             tls=self.tls or os.getenv("CALM_TLS", "").lower() in ("1", "true", "yes"),
             ca=self.ca or os.getenv("CALM_CA") or None,
             cert=self.cert or os.getenv("CALM_CERT") or None,
