@@ -69,7 +69,7 @@ def measure() -> Iterable[Figure]:
     from effector import PDP
 
     our_steps = {
-        PROPOSING: [(pipeline.PDP, "find_regions"), (pipeline, "select_by_r2_gain")],
+        PROPOSING: [(pipeline, "propose"), (pipeline.Selector, "chain")],
         "curves": [(pipeline.CurveStep, "fit")],
     }
     their_steps = {

@@ -21,7 +21,9 @@ ROWS, FEATURES = 1_000_000, 8
 
 def effect_seconds(X: np.ndarray, teacher: TorchTeacher) -> float:
     start = time.perf_counter()
-    PDP(X, teacher, nof_instances="all").fit()
+    effect = PDP(X, teacher, nof_instances="all")
+    for feature in range(X.shape[1]):
+        effect.heterogeneity(feature)
     return time.perf_counter() - start
 
 

@@ -1,11 +1,20 @@
 """The split search behind a teacher's proposals."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from calm_service.engine.effects.local import LocalEffects
+class LocalEffects(Protocol):
+    @property
+    def values(self) -> NDArray[np.float64]: ...
+    @property
+    def positions(self) -> NDArray[np.float64]: ...
+    @property
+    def weights(self) -> NDArray[np.float64]: ...
+    @property
+    def cells(self) -> int: ...
 
 def heterogeneity(local: LocalEffects, rows: NDArray[np.uintp]) -> float:
     """How much `rows` disagree with their mean curve; infinite where they are too few to tell."""

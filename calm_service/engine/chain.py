@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, overload
 
+from calm_service.engine.effects.probe import Probe
 from calm_service.model.rules import Partition
 from calm_service.model.schema import Schema
 
 if TYPE_CHECKING:
-    from calm_service.engine.effects.effect import Effect
     from calm_service.views.chain import ChainStep
 
 
@@ -21,15 +21,6 @@ class Snapshot:
     partitions: Mapping[int, Partition]
     r2: float
     feature: int | None = None
-
-    @property
-    def features(self) -> list[int]:
-        """The features that are split."""
-        return sorted(self.partitions)
-
-    @property
-    def is_gam(self) -> bool:
-        return not self.partitions
 
     @property
     def n_conditional_interactions(self) -> int:
@@ -49,18 +40,19 @@ class Skipped:
 class CalmSequence(Sequence[Snapshot]):
     """A snapshot for each step, from the plain additive model (`gam`) to `final`.
 
-    `metric` says what their R² measures. A pickled chain keeps its steps, but not its rows.
+    It comes from an estimator or from `select_regions`. `metric` says what the R² measures.
+    A pickled chain keeps its steps, but not its rows.
     """
 
     def __init__(
         self,
         snapshots: Iterable[Snapshot],
-        effect: "Effect",
+        effect: Probe,
         metric: str,
         skipped: Iterable[Skipped] = (),
     ) -> None:
         self._snapshots, self._skipped = tuple(snapshots), tuple(skipped)
-        self._effect: Effect | None = effect
+        self._effect: Probe | None = effect
         self._schema: Schema = effect._table.schema
         self.metric = metric
 
@@ -75,7 +67,7 @@ class CalmSequence(Sequence[Snapshot]):
         return len(self._snapshots)
 
     def __repr__(self) -> str:
-        change = f"{self.gam_r2:.3f} to {self.regional_r2:.3f}"
+        change = f"{self.gam.r2:.3f} to {self.final.r2:.3f}"
         return f"<CalmSequence of {len(self) - 1} steps, {self.metric} from {change}>"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -88,14 +80,6 @@ class CalmSequence(Sequence[Snapshot]):
     @property
     def final(self) -> Snapshot:
         return self[-1]
-
-    @property
-    def gam_r2(self) -> float:
-        return self.gam.r2
-
-    @property
-    def regional_r2(self) -> float:
-        return self.final.r2
 
     @property
     def stages(self) -> list[dict[str, Any]]:
@@ -115,7 +99,7 @@ class CalmSequence(Sequence[Snapshot]):
             for s in self._skipped
         ]
 
-    def show(self, ascii: bool = False) -> None:
+    def show(self, *, ascii: bool = False) -> None:
         """Print what each step gained."""
         from calm_service.views.chain import RejectedSplit, chain_text
 
@@ -130,7 +114,7 @@ class CalmSequence(Sequence[Snapshot]):
         ]
         print(chain_text(self._steps(), self.metric, rejected, ascii=ascii))
 
-    def plot(self, ax: Any = None, show_plot: bool = True) -> Any:
+    def plot(self, *, ax: Any = None, show_plot: bool = True) -> Any:
         """Draw the R² against the number of conditional interactions."""
         from calm_service.views.plots.chain import plot_chain
 
@@ -139,7 +123,7 @@ class CalmSequence(Sequence[Snapshot]):
     def _steps(self) -> list["ChainStep"]:
         from calm_service.views.chain import ChainStep
 
-        steps = [ChainStep(None, (), 0, self.gam_r2)]
+        steps = [ChainStep(None, (), 0, self.gam.r2)]
         for s in self:
             if s.feature is not None:
                 name, on = self._schema[s.feature].name, self._conditioning(s.partitions[s.feature])

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from calm_service.engine.boosting import Booster, BoostFitter, BoostSettings
-from calm_service.engine.effects.effect import Effect
+from calm_service.engine.checks import check_choice
+from calm_service.engine.effects.probe import Probe
 from calm_service.engine.executable import ExecutableCALM
 from calm_service.engine.fitters import FitterContext, MaskedFitter, Task
 from calm_service.engine.progress import Progress
@@ -17,7 +18,7 @@ from calm_service.engine.surrogate import Surrogates
 from calm_service.engine.targets import Target
 from calm_service.engine.teachers.teacher import check_probabilities
 from calm_service.engine.training import TrainingTable
-from calm_service.errors import quoted
+from calm_service.errors import ModelError, quoted
 from calm_service.model.masked import MaskedTransform
 from calm_service.model.rules import Partition
 from calm_service.model.summary import summarize
@@ -28,6 +29,10 @@ from calm_service.scoring.uncompiled import UncompiledModel
 # Enough to tell a teacher that is wrong from one that is weak.
 _CHECKED_ROWS = 2000
 _WORSE = 1.1
+_UNSTORABLE = (
+    "a Model's class labels are both text, both booleans or both numbers: "
+    "turn y into one of those, and fit again"
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,7 +41,7 @@ class CurveStep:
 
     table: TrainingTable
     y: Target | None
-    effect: Effect | None
+    effect: Probe | None
     task: Task
     fitter: str | MaskedFitter
     params: Params
@@ -44,19 +49,18 @@ class CurveStep:
     random_state: int | None
 
     def __post_init__(self) -> None:
-        if self.target not in ("teacher", "y"):
-            raise ValueError(f'the target is "teacher" or "y", not {quoted(self.target)}')
+        check_choice("the target of a surrogate", self.target, ("teacher", "y"))
         if self.fitter == "surrogate":
             if self.params:
-                raise ValueError('the curve fitter "surrogate" takes no curve_fitter_params')
+                raise ModelError('the curve fitter "surrogate" takes no curve_fitter_params')
         elif isinstance(self.fitter, str):
             CURVE_FITTERS.check(self.fitter)
         elif isinstance(self.fitter, type) or not hasattr(self.fitter, "predict"):
-            raise ValueError(f"curve_fitter is a name or a MaskedFitter, not {self.fitter!r}")
+            raise ModelError(f"curve_fitter is a name or a MaskedFitter, not {self.fitter!r}")
         elif self.params:
-            raise ValueError("curve_fitter_params are for a curve fitter that is given by name")
+            raise ModelError("curve_fitter_params are for a curve fitter that is given by name")
         if self.y is None and (self.fitter != "surrogate" or self.target == "y"):
-            raise ValueError('y is needed, unless a "surrogate" is fitted to the teacher')
+            raise ModelError('y is needed, unless a "surrogate" is fitted to the teacher')
 
     @property
     def monotone(self) -> list[int]:
@@ -67,7 +71,7 @@ class CurveStep:
 
     @property
     def _boost_settings(self) -> BoostSettings:
-        return BoostSettings(**(self.params or {} if self.fitter == "boost" else {}))
+        return BoostSettings.of(self.params if self.fitter == "boost" else None)
 
     def booster(self, progress: Progress | None = None) -> Booster:
         """The native fitter on these rows, which also searches for regions by their loss."""
@@ -105,6 +109,9 @@ class CurveStep:
             terms = refit.terms(self.table)
             if terms and (flaw := refit.disagreement(terms, self.table)):
                 warnings.warn(flaw, stacklevel=2)
+        exact = not flaw
+        if self.y is not None and not self.y.is_storable:
+            flaw = flaw or _UNSTORABLE
         return ExecutableCALM(
             task=self.task,
             partitions=partitions,
@@ -112,13 +119,13 @@ class CurveStep:
             curve_fitter=fitter,
             _schema=schema,
             _saw_missing=np.array([np.isnan(column).any() for column in self.table.X.T]),
-            _model=None if terms is None else self._model(terms, exact=not flaw),
+            _model=None if terms is None else self._model(terms, exact),
             _flaw=flaw,
         )
 
     def _surrogate(self, partitions: Mapping[int, Partition]) -> ModelTerms:
         if self.effect is None:
-            raise ValueError("a surrogate needs the effect, which a pickled chain does not keep")
+            raise ModelError("a surrogate needs the effect, which a pickled chain does not keep")
         target = self.y.values if self.y and self.target == "y" else None
         surrogates = Surrogates(self.effect, self.table, target)
         if self.task == "classification":
@@ -126,13 +133,13 @@ class CurveStep:
         self._warn_of_wrong_teacher(self.effect)
         return surrogates.terms(partitions)
 
-    def _warn_of_wrong_teacher(self, effect: Effect) -> None:
+    def _warn_of_wrong_teacher(self, effect: Probe) -> None:
         """A surrogate copies its teacher, so one of the other class or another unit spoils it."""
         if self.y is None:
             return
         rows = np.random.default_rng(0).permutation(len(self.table.X))[:_CHECKED_ROWS]
         y, weights = self.y.values[rows], self.table.row_weights[rows]
-        error = y - effect.model(self.table.X[rows])
+        error = y - effect._teacher(self.table.X[rows])
         if self.target == "y":
             # Offsets that are fitted to y make up for a constant gap.
             error -= np.average(error, weights=weights)
@@ -174,7 +181,7 @@ class CurveStep:
         table, y = self.table, self.y
         classes = None
         if self.task == "classification":
-            classes = (0, 1) if y is None or y.classes is None else tuple(y.classes.tolist())
+            classes = (0, 1) if y is None else y.stored_classes
         has_function = any(
             curve.fn is not None and not table.is_category(f.feature)
             for f in terms.features

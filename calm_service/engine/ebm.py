@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from calm_service.engine.fitters import AdditiveTerms, FitterContext, MaskedFitter
+from calm_service.errors import ModelError
 from calm_service.extras import needs_extra
 from calm_service.model.arrays import Booleans, Floats
 from calm_service.model.curve import Curve
@@ -19,7 +20,7 @@ class MaskedEBM(MaskedFitter):
 
     def __init__(self, context: FitterContext, **params: Any) -> None:
         for name in params.keys() & {"interactions", "feature_types", "exclude"}:
-            raise ValueError(f'the curve fitter "ebm" sets {name} itself')
+            raise ModelError(f'the curve fitter "ebm" sets {name} itself')
         self._context = context
         self._classifying = context.task == "classification"
         kind = ExplainableBoostingClassifier if self._classifying else ExplainableBoostingRegressor
@@ -31,7 +32,7 @@ class MaskedEBM(MaskedFitter):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Missing values detected|All-NaN slice")
             self.model.fit(np.where(mask, X, np.nan), y, sample_weight=sample_weight)
-        sources = self._context.sources or range(self._context.dim)
+        sources = self._context._sources or range(self._context.dim)
         gaps = {source for c, source in enumerate(sources) if np.isnan(X[:, c]).any()}
         weights = np.ones(len(X)) if sample_weight is None else sample_weight
         self._curves = [

@@ -58,15 +58,14 @@ class _Estimator(Settings, ModelViews, BaseEstimator):  # type: ignore[misc]
             model = pipeline.run(progress)
         self._pipeline: Pipeline | None = pipeline
         self._named = pipeline.table.named
+        self._names = pipeline.table.names
         self.model_ = model
         self.chain_ = model.chain
         self.partitions_ = model.partitions
         self.interactions_info_ = model.interactions_info
         self.n_conditional_interactions_ = model.n_conditional_interactions
-        self.feature_names_in_ = np.array(pipeline.table.names, dtype=object)
-        self.n_features_in_ = len(self.feature_names_in_)
-        if pipeline.target.classes is not None:
-            self.classes_ = pipeline.target.classes
+        self.n_features_in_ = len(self._names)
+        self._classes = pipeline.target.classes
         return self
 
     def predict_score(self, X: TableLike) -> Floats:
@@ -95,6 +94,20 @@ class _Estimator(Settings, ModelViews, BaseEstimator):  # type: ignore[misc]
         return self.terms().intercept
 
     @property
+    def feature_importances_(self) -> Floats:
+        """`importances()` as shares that sum to 1, or zeros for a constant model."""
+        importances = self.importances()
+        return importances / (float(importances.sum()) or 1.0)
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        """As in scikit-learn, absent where the training table's columns had no names."""
+        self._fitted()
+        if not self._named:
+            raise AttributeError("an estimator fitted on an array has no feature_names_in_")
+        return np.array(self._names, dtype=object)
+
+    @property
     def teacher_(self) -> Any:
         """The teacher; it is fitted now if nothing has needed it yet."""
         return self.effect_._teacher.fitted
@@ -104,9 +117,9 @@ class _Estimator(Settings, ModelViews, BaseEstimator):  # type: ignore[misc]
         return self._with_rows("effect_ and teacher_").effect
 
     @property
-    def gam_(self) -> ExecutableCALM:
+    def _additive(self) -> ExecutableCALM:
         """The same curve fitter's model with no regions, fitted when first asked for."""
-        return self._with_rows("gam_").additive
+        return self._with_rows("plain additive model").additive
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -145,8 +158,8 @@ class _Estimator(Settings, ModelViews, BaseEstimator):  # type: ignore[misc]
     def _rivals(self, X: TableLike) -> dict[str, Floats]:
         if self._pipeline is None:
             return {}
-        teacher = self.effect_.model(encode(X, self._pipeline.table.schema))
-        return {"no regions": self.gam_.predict_score(X), "teacher": teacher}
+        teacher = self.effect_._teacher(encode(X, self._pipeline.table.schema))
+        return {"no regions": self._additive.predict_score(X), "teacher": teacher}
 
     def _with_rows(self, what: str) -> Pipeline:
         self._fitted()
@@ -156,7 +169,7 @@ class _Estimator(Settings, ModelViews, BaseEstimator):  # type: ignore[misc]
 
     def _table(self, X: TableLike) -> TableLike:
         X = as_table(X)
-        names, expected = column_names(X), list(self.feature_names_in_)
+        names, expected = column_names(X), self._names
         if names is not None and (self._named or set(expected) <= set(names)):
             return X
         width = X.shape[1] if names is None else len(names)
@@ -204,6 +217,12 @@ class CALMClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     _task = "classification"
 
+    @property
+    def classes_(self) -> NDArray[Any]:
+        self._fitted()
+        assert self._classes is not None
+        return self._classes
+
     def predict(self, X: TableLike) -> NDArray[Any]:
         positive = self.predict_score(X) > 0.5
         return self.classes_[positive.astype(np.intp)]
@@ -212,6 +231,10 @@ class CALMClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         """Each class's probability, (rows, 2)."""
         positive = self.predict_score(X).clip(0, 1)
         return np.column_stack([1 - positive, positive])
+
+    def predict_log_proba(self, X: TableLike) -> Floats:
+        """Each class's log probability, from the log-odds, so that it is finite."""
+        return np.asarray(-np.logaddexp(0, np.outer(self.decision_function(X), [1, -1])))
 
     def decision_function(self, X: TableLike) -> Floats:
         """The log-odds of the positive class."""

@@ -1,7 +1,7 @@
 """What a curve fitter is: the contract that `"boost"`, `"ebm"` and a user's own all keep."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -21,14 +21,14 @@ class FitterContext:
     """The masked columns that a fitter will get.
 
     A column's type is its feature's: `"continuous"`, or `"nominal"` for a category.
-    `sources` has the (index, name) of the feature that each column comes from.
     """
 
     task: Task
     dim: int
     feature_names: tuple[str, ...]
     feature_types: tuple[str, ...]
-    sources: tuple[tuple[int, str], ...] = ()
+    # The (index, name) of the feature that each column comes from.
+    _sources: tuple[tuple[int, str], ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ class AdditiveTerms:
             )
         vars(self).update(inactive=inactive)
 
-    def folded(self, transform: MaskedTransform) -> ModelTerms:
+    def _folded(self, transform: MaskedTransform) -> ModelTerms:
         """The same score, as each feature's whole contribution in each of its regions."""
         if len(self.columns) != len(transform.columns):
             raise ModelError(
@@ -67,8 +67,11 @@ class AdditiveTerms:
         return ModelTerms(float(self.intercept), self.link, features)
 
 
-class NoCurvesError(ModelError, NotImplementedError):
-    """The model's fitter predicts, but does not say what its curves are."""
+class NoCurvesError(ModelError, NotImplementedError, AttributeError):
+    """The model's fitter predicts, but does not say what its curves are.
+
+    It is an `AttributeError` so that `hasattr(estimator, "feature_importances_")` is false.
+    """
 
     @classmethod
     def of(cls, fitter: object) -> "NoCurvesError":

@@ -1,9 +1,10 @@
 """Fitting below the estimators: from a chain, or from partitions."""
 
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from calm_service.engine.chain import CalmSequence, Snapshot
+from calm_service.engine.checks import check_choice
 from calm_service.engine.curves import CurveStep
 from calm_service.engine.effects.effect import Effect
 from calm_service.engine.executable import ExecutableCALM
@@ -12,7 +13,7 @@ from calm_service.engine.handwritten import WrittenPartitions, resolve_partition
 from calm_service.engine.registry import Params
 from calm_service.engine.targets import Target
 from calm_service.engine.training import TrainingTable
-from calm_service.errors import quoted
+from calm_service.errors import ModelError
 
 
 def fit_chain(
@@ -30,10 +31,10 @@ def fit_chain(
     """Fit curves in the regions of one of the chain's snapshots: `"final"`, or a step's index."""
     index = -1 if snapshot == "final" else snapshot
     if index not in range(-len(chain), len(chain)):
-        raise ValueError(f'snapshot is "final" or 0 to {len(chain) - 1}, not {snapshot!r}')
+        raise ModelError(f'snapshot is "final" or 0 to {len(chain) - 1}, not {snapshot!r}')
     calm = chain[int(index)]
     return fit_partitions(
-        chain._effect,
+        cast(Effect | None, chain._effect),
         calm.partitions,
         task=task,
         curve_fitter=curve_fitter,
@@ -67,12 +68,11 @@ def fit_partitions(
     as `{"season": ["spring", "fall"], "temp": Interval(hi=0.35)}`. Only a surrogate needs the
     effect itself; without one, give `X`.
     """
-    if task not in get_args(Task):
-        raise ValueError(f'the task is "regression" or "classification", not {quoted(task)}')
+    check_choice("task", task, get_args(Task))
     if effect is not None and (X is None or X is effect.data):
         table = effect._table
     elif X is None:
-        raise ValueError("X is needed where there is no effect, as in a chain that was pickled")
+        raise ModelError("X is needed where there is no effect, as in a chain that was pickled")
     else:
         schema = effect._table.schema if effect else chain._schema if chain else None
         table = TrainingTable.read(X, schema)

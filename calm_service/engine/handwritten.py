@@ -22,7 +22,7 @@ def resolve_partitions(written: WrittenPartitions, table: TrainingTable) -> dict
     A missing value or an unseen level that no rule provides for goes where most rows do.
     """
     if not isinstance(written, Mapping):
-        raise ValueError(f"partitions must map each feature to its regions, but are {written!r}")
+        raise ModelError(f"partitions must map each feature to its regions, but are {written!r}")
     partitions = {}
     for key, regions in written.items():
         feature = table.index(key)

@@ -51,7 +51,7 @@ def score_held_out(
     with warnings.catch_warnings():
         # A rare level may lie in the held-out rows alone.
         warnings.simplefilter("ignore", InputWarning)
-        scores = [model.predict_score(X.filter(held)) for model in (second, second.gam_)]
+        scores = [model.predict_score(X.filter(held)) for model in (second, second._additive)]
     return HeldOut(int(held.sum()), *(measure(truth[held], score, own) for score in scores))
 
 

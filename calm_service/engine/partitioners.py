@@ -1,23 +1,26 @@
 """Proposals: for each feature, a small tree over the others that lowers its heterogeneity."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import MISSING, dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
 
 from calm_service._kernels import partition as kernels
+from calm_service.engine.checks import check_choice, check_count, check_keys, check_share
+from calm_service.engine.conditions import narrowed, opposite
 from calm_service.engine.effects.local import LocalEffects, Rows
-from calm_service.engine.training import FeatureChoice, TrainingTable, check_count
-from calm_service.errors import quoted
+from calm_service.engine.effects.probe import Probe
+from calm_service.engine.registry import Params
+from calm_service.engine.training import FeatureChoice, TrainingTable
 from calm_service.model.arrays import Floats
 from calm_service.model.rules import MAX_LEAVES, Condition, Interval, LevelSet, Partition, Rule
 
-if TYPE_CHECKING:
-    from calm_service.engine.effects.effect import Effect
-
 # A region is nearly homogeneous below this share of the standard deviation of the output.
 _HOMOGENEOUS = 0.03
+# Each step of a grid takes a histogram of whole curves.
+_MOST_STEPS = 10_000
+# calm-additive names these, the only ways to split that there are here.
+_PROPOSERS = {"continuous_proposer": "threshold", "categorical_proposer": "one_vs_rest"}
 
 
 @dataclass(frozen=True)
@@ -28,25 +31,31 @@ class Partitioner:
     heterogeneity is under `heter_small_enough`, in the teacher's units, is left whole.
     """
 
-    name: str = "best"
-    max_depth: int = 2
-    min_heterogeneity_drop: float = 0.05
+    name: str
+    max_depth: int
+    min_heterogeneity_drop: float
     min_samples_leaf: int = 10
     numerical_features_grid_size: int = 20
     heter_small_enough: float | None = None
     search_partitions_when_categorical: bool = True
 
+    @classmethod
+    def of(cls, name: str, depth: int | None, drop: float, params: Params) -> "Partitioner":
+        """From the estimators' parameters. `params` may set the fields that have a default."""
+        given = dict(item for item in (params or {}).items() if item not in _PROPOSERS.items())
+        check_keys(
+            "partitioner_params", given, [f.name for f in fields(cls) if f.default is not MISSING]
+        )
+        return cls(name, 2 if depth is None else depth, drop, **given)
+
     def __post_init__(self) -> None:
-        if self.name not in ("best", "best_level_wise"):
-            raise ValueError(
-                f'a partitioner is "best" or "best_level_wise", not {quoted(self.name)}'
-            )
-        if check_count("the depth", self.max_depth) > MAX_LEAVES.bit_length() - 1:
-            raise ValueError(
-                f"a depth of {self.max_depth} could give more than {MAX_LEAVES} leaves"
-            )
+        check_choice("partitioner", self.name, ("best", "best_level_wise"))
+        check_count("max_partition_depth", self.max_depth, most=MAX_LEAVES.bit_length() - 1)
+        check_share("min_heterogeneity_drop", self.min_heterogeneity_drop)
         check_count("min_samples_leaf", self.min_samples_leaf, least=2)
-        check_count("numerical_features_grid_size", self.numerical_features_grid_size, least=2)
+        check_count(
+            "numerical_features_grid_size", self.numerical_features_grid_size, 2, _MOST_STEPS
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,16 +83,14 @@ class _Conditioner:
     def count(self) -> int:
         return len(self.cuts) + self.ordered
 
-    def sides(self, bucket: int, missing_left: bool, unseen_left: bool) -> list[Condition]:
+    def left_side(self, bucket: int, missing: bool, unseen: bool) -> Condition:
         cut = float(self.cuts[bucket])
         if self.ordered:
-            return [Interval(hi=cut, missing=missing_left), Interval(cut, missing=not missing_left)]
+            return Interval(hi=cut, missing=missing)
         # The negated side is the one that takes unseen levels.
-        named = set(self.cuts.tolist()) - {cut} if unseen_left else {cut}
-        return [
-            LevelSet(named, missing_left, negated=unseen_left),
-            LevelSet(named, not missing_left, negated=not unseen_left),
-        ]
+        return LevelSet(
+            set(self.cuts.tolist()) - {cut} if unseen else {cut}, missing, negated=unseen
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,16 +100,15 @@ class _Region:
 
 
 def propose(
-    effect: "Effect",
+    effect: Probe,
     features: FeatureChoice,
-    finder: str | Partitioner,
+    settings: Partitioner,
     conditioning: FeatureChoice,
 ) -> dict[int, Partition]:
-    """The partitions that `finder` grows for `features`; one that stays whole is left out."""
-    settings = finder if isinstance(finder, Partitioner) else Partitioner(finder)
-    table = effect._sample
+    """The partitions that grow for `features`; one that stays whole is left out."""
+    table, rows = effect._sample, effect._rows(None)
     if isinstance(features, str) and features == "heterogeneous":
-        scores = np.array([effect.heterogeneity(j) for j in range(effect.dim)])
+        scores = [effect._local(j).heterogeneity(rows) for j in table.indexes("all")]
         features = np.flatnonzero(scores >= np.median(scores)).tolist()
     grid_size = settings.numerical_features_grid_size
     conditioners = [_Conditioner.of(table, j, grid_size) for j in table.indexes(conditioning)]
@@ -115,7 +121,7 @@ def propose(
             continue
         others = [c for c in conditioners if c.feature != j]
         grower = _Grower(effect._local(j), others, settings, floor)
-        regions = grower.grow([_Region(Rule({}), effect._rows(None))], settings.max_depth)
+        regions = grower.grow([_Region(Rule({}), rows)], settings.max_depth)
         if len(regions) > 1:
             proposals[j] = Partition(region.rule for region in regions)
     return proposals
@@ -161,20 +167,8 @@ class _Grower:
         left_is_larger = bool(weights[left].sum() > weights[~left & ~missing].sum())
         missing_left = bool(missing_left) if missing.any() else left_is_larger
         left |= missing & missing_left
-        sides = by.sides(bucket, missing_left, left_is_larger)
-        conditions = region.rule.conditions
+        side = by.left_side(bucket, missing_left, left_is_larger)
         return [
-            _Region(Rule({**conditions, by.feature: _both(conditions.get(by.feature), side)}), rows)
-            for side, rows in zip(sides, (region.rows[left], region.rows[~left]), strict=True)
+            _Region(Rule(narrowed(region.rule.conditions, by.feature, half)), region.rows[inside])
+            for half, inside in ((side, left), (opposite(side), ~left))
         ]
-
-
-def _both(a: Condition | None, b: Condition) -> Condition:
-    """The condition that holds where two on the same feature do."""
-    if isinstance(a, Interval) and isinstance(b, Interval):
-        return Interval(max(a.lo, b.lo), min(a.hi, b.hi), missing=a.missing and b.missing)
-    if isinstance(a, LevelSet) and isinstance(b, LevelSet):
-        negated = a.negated and b.negated
-        named = [v for v in a.levels | b.levels if (a.contains(v) and b.contains(v)) != negated]
-        return LevelSet(named, a.missing and b.missing, negated=negated)
-    return b

@@ -11,6 +11,7 @@ import numpy as np
 
 from calm_service.engine.boosting import Booster, SearchLimits
 from calm_service.engine.chain import CalmSequence, Snapshot, count_interactions
+from calm_service.engine.checks import check_choice, check_count, check_keys
 from calm_service.engine.curves import CurveStep
 from calm_service.engine.effects.ale import ALE, RHALE
 from calm_service.engine.effects.effect import Effect
@@ -19,13 +20,14 @@ from calm_service.engine.effects.shapley import ShapEffect
 from calm_service.engine.executable import ExecutableCALM
 from calm_service.engine.fitters import Task
 from calm_service.engine.handwritten import resolve_partitions
+from calm_service.engine.partitioners import Partitioner, propose
 from calm_service.engine.progress import Progress
-from calm_service.engine.selection import select_by_r2_gain
-from calm_service.engine.settings import Settings, check_settings, partitioner_of, wants_proposals
+from calm_service.engine.selection import Selector
+from calm_service.engine.settings import Settings, check_settings, wants_proposals
 from calm_service.engine.targets import Target, read_weights
 from calm_service.engine.teachers.teacher import Teacher
-from calm_service.engine.training import DeclaredSchema, TrainingTable, check_count
-from calm_service.errors import InputError, quoted
+from calm_service.engine.training import DeclaredSchema, TrainingTable
+from calm_service.errors import InputError, ModelError
 from calm_service.model.rules import Partition
 
 _EFFECTS: dict[str, type[Effect]] = {"pdp": PDP, "ale": ALE, "rhale": RHALE, "shap": ShapEffect}
@@ -37,6 +39,12 @@ class Pipeline:
     def __init__(self, settings: Settings, task: Task, X: Any, y: Any, sample_weight: Any) -> None:
         check_settings(settings)
         self._settings, self._seed = settings, _seed(settings.random_state)
+        self._selector = Selector(
+            settings.min_r2_gain,
+            settings.min_relative_r2_gain,
+            settings.max_conditional_interactions,
+            settings.max_partitions,
+        )
         declared = DeclaredSchema.of(settings.schema)
         table = TrainingTable.read(X, declared)
         target = Target.read(y, task, len(table.X), declared.target_name)
@@ -70,7 +78,8 @@ class Pipeline:
             if searching and booster:
                 chain = self._search(booster, partitions)
             elif settings.selection == "r2_gain":
-                chain = self._select(partitions)
+                y = self.target.values if settings.selection_target == "y" else None
+                chain = self._selector.chain(self.effect, partitions, self.table, y)
             elif count_interactions(partitions) > (settings.max_conditional_interactions or np.inf):
                 warnings.warn(
                     'selection="all" went past max_conditional_interactions', stacklevel=3
@@ -95,19 +104,14 @@ class Pipeline:
         params = dict(settings.effect_params or {})
         if isinstance(settings.effect, Effect):
             if params:
-                raise ValueError("effect_params are for an effect that is given by name")
+                raise ModelError("effect_params are for an effect that is given by name")
             if settings.effect._table.schema != self.table.schema:
                 raise InputError("the effect's features or levels are not those of X")
             return settings.effect
-        if not isinstance(settings.effect, str) or settings.effect not in _EFFECTS:
-            names = ", ".join(map(quoted, _EFFECTS))
-            raise ValueError(f"effect is {names} or an effect object, not {settings.effect!r}")
+        check_choice("effect", settings.effect, _EFFECTS)
         kind = _EFFECTS[settings.effect]
-        known = {name for c in kind.__mro__ for name in inspect.signature(c).parameters}
-        known -= {"data", "model", "schema", "settings"}
-        for name in params.keys() - known:
-            names = ", ".join(sorted(known))
-            raise ValueError(f"effect_params may have {names}, not {quoted(name)}")
+        known = inspect.signature(kind).parameters.keys() - {"data", "model", "schema"}
+        check_keys("effect_params", params, sorted(known))
         teacher = Teacher(
             settings.teacher,
             self.table,
@@ -119,21 +123,24 @@ class Pipeline:
         return kind(self.table, teacher, **{"random_state": self._seed, **params})
 
     def _propose(self, progress: Progress) -> dict[int, Partition]:
-        settings, partitioner = self._settings, partitioner_of(self._settings)
-        self.effect._check_magnitudes(range(self.effect.dim))
+        settings, effect, features = self._settings, self.effect, self.table.indexes("all")
+        partitioner = Partitioner.of(
+            settings.partitioner,
+            settings.max_partition_depth,
+            settings.min_heterogeneity_drop,
+            settings.partitioner_params,
+        )
+        allowed = set(self.table.indexes(settings.conditioning_features))
+        needed = self._splittable() or features
+        effect._check_magnitudes(features)
         progress("teacher", 0)
-        _ = self.effect._teacher.fitted
-        needed = self._splittable() or range(self.effect.dim)
+        _ = effect._teacher.fitted
         for done, feature in enumerate(needed):
             progress("effects", done / len(needed))
-            self.effect.fit([feature])
+            effect._local(feature)
         progress("proposals", 0)
-        allowed = set(self.table.indexes(settings.conditioning_features))
-        return self.effect.find_regions(
-            features=settings.partition_features,
-            finder=partitioner,
-            candidate_conditioning_features=allowed.difference(self._curves.monotone),
-        )
+        conditioning = allowed.difference(self._curves.monotone)
+        return propose(effect, settings.partition_features, partitioner, conditioning)
 
     def _splittable(self) -> list[int] | None:
         """The features that may be split; `None` leaves the choice to the selection."""
@@ -141,19 +148,6 @@ class Pipeline:
         if isinstance(choice, str) and choice == "heterogeneous":
             return None
         return self.table.indexes(choice)
-
-    def _select(self, proposals: dict[int, Partition]) -> CalmSequence:
-        settings = self._settings
-        return select_by_r2_gain(
-            self.effect,
-            proposals,
-            self.table,
-            self.target.values if settings.selection_target == "y" else None,
-            min_gain=settings.min_r2_gain,
-            relative_gain=settings.min_relative_r2_gain,
-            max_interactions=settings.max_conditional_interactions,
-            max_partitions=settings.max_partitions,
-        )
 
     def _search(self, booster: Booster, proposals: dict[int, Partition]) -> CalmSequence:
         settings = self._settings

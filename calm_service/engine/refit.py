@@ -32,7 +32,7 @@ class Refit:
         weights: dict[str, Any] = {}
         if table.weights is not None:
             if not accepts(self.fitter.fit, "sample_weight"):
-                raise ValueError(f"{self._name}.fit takes no sample_weight")
+                raise ModelError(f"{self._name}.fit takes no sample_weight")
             weights["sample_weight"] = table.weights.copy()
         design, mask = self.transform.transform(table.X)
         self.fitter.fit(design, y.for_fitting(), mask, **weights)
@@ -49,7 +49,7 @@ class Refit:
         if not hasattr(self.fitter, "curves"):
             return None
         try:
-            terms = self.fitter.curves().folded(self.transform)
+            terms = self.fitter.curves()._folded(self.transform)
         except NotImplementedError:
             return None
         if terms.link == "logit" and self.task == "regression":

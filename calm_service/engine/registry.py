@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any, TypeAlias
 
 from calm_service.engine.fitters import MaskedFitter
-from calm_service.errors import quoted
+from calm_service.errors import ModelError, quoted
 
 Params: TypeAlias = Mapping[str, Any] | None
 
@@ -20,13 +20,13 @@ class Registry:
 
     def register(self, name: str, factory: Callable[..., Any]) -> None:
         if not callable(factory):
-            raise TypeError(f"a {self.kind}'s factory must be callable, but is {factory!r}")
+            raise ModelError(f"a {self.kind}'s factory must be callable, but is {factory!r}")
         self._factories[name] = factory
 
     def check(self, name: str) -> None:
         if name not in self._factories:
             known = ", ".join(map(quoted, sorted(self._factories)))
-            raise ValueError(f"unknown {self.kind} {quoted(name)}; registered are {known}")
+            raise ModelError(f"unknown {self.kind} {quoted(name)}; registered are {known}")
 
     def build(self, name: str, first: object, params: Params, random_state: int | None) -> Any:
         """`factory(first, **params)`, with the seed where it is accepted and not in `params`."""
@@ -58,8 +58,8 @@ def register_teacher(name: str, factory: Callable[..., object]) -> None:
 
 def register_curve_fitter(name: str, factory: Callable[..., MaskedFitter]) -> None:
     """Let `curve_fitter=name` mean `factory(context, **curve_fitter_params)`."""
-    if name == "surrogate":
-        raise ValueError('the name "surrogate" is reserved for the built-in surrogate')
+    if name in ("surrogate", "boost"):
+        raise ModelError(f"the name {quoted(name)} is reserved for the built-in curve fitter")
     CURVE_FITTERS.register(name, factory)
 
 

@@ -1,24 +1,23 @@
 """The estimators' parameters, which are only stored until a fit checks them."""
 
 import warnings
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+from calm_service.engine.checks import check_cap, check_choice, check_count
 from calm_service.engine.fitters import MaskedFitter
 from calm_service.engine.handwritten import WrittenPartitions
-from calm_service.engine.partitioners import Partitioner
 from calm_service.engine.registry import Params
-from calm_service.engine.training import FeatureChoice, check_count
-from calm_service.errors import quoted
+from calm_service.engine.training import FeatureChoice
+from calm_service.errors import ModelError
 
 _TEACHING = ("teacher", "teacher_params", "effect", "effect_params")
 _PROPOSING = ("partitioner", "partitioner_params", "min_heterogeneity_drop")
 _R2_GAIN = ("min_r2_gain", "min_relative_r2_gain")
 _CAPS = ("max_conditional_interactions", "max_partitions")
 _SEARCHING = ("selection", "max_partition_depth", "partition_features", "conditioning_features")
-# calm-additive names these, the only ways to split that there are here.
-_PROPOSERS = {"continuous_proposer": "threshold", "categorical_proposer": "one_vs_rest"}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -58,22 +57,19 @@ def check_settings(settings: Settings) -> None:
     """Refuse what is invalid, and warn of what is set but plays no part."""
     for name in ("teacher", "effect"):
         if isinstance(getattr(settings, name), LeftOut):
-            raise ValueError(f"a fitted estimator is pickled without its {name}: set it again")
-    if settings.selection not in ("loss", "r2_gain", "all"):
-        raise ValueError(
-            f'selection is "loss", "r2_gain" or "all", not {quoted(settings.selection)}'
-        )
+            raise ModelError(f"a fitted estimator is pickled without its {name}: set it again")
+    check_choice("selection", settings.selection, ("loss", "r2_gain", "all"))
     for name in _CAPS:
-        if getattr(settings, name) is not None:
-            check_count(name, getattr(settings, name))
-            if settings.selection == "all" and _changed(settings, name):
-                raise ValueError(f'selection="all" takes every proposal, so set {name}=None')
-    if settings.max_partition_depth is not None:
-        check_count("max_partition_depth", settings.max_partition_depth)
-    for name in ("min_heterogeneity_drop", *_R2_GAIN):
-        value = getattr(settings, name)
-        if _changed(settings, name) and not (isinstance(value, Real) and 0 <= float(value) <= 1):
-            raise ValueError(f"{name} must be from 0 to 1, but is {value!r}")
+        if (
+            settings.selection == "all"
+            and getattr(settings, name) is not None
+            and _changed(settings, name)
+        ):
+            raise ModelError(f'selection="all" takes every proposal, so set {name}=None')
+    check_cap("max_partition_depth", settings.max_partition_depth)
+    for name in ("teacher_params", "effect_params", "partitioner_params", "curve_fitter_params"):
+        if not isinstance(getattr(settings, name), Mapping | None):
+            raise ModelError(f"{name} is a dict, not {getattr(settings, name)!r}")
     if not isinstance(settings.verbose, bool):
         check_count("verbose", settings.verbose)
     for name, reason in _idle(settings).items():
@@ -86,18 +82,6 @@ def wants_proposals(settings: Settings) -> bool:
     return settings.selection != "loss" or any(
         _changed(settings, name) for name in (*_TEACHING, *_PROPOSING)
     )
-
-
-def partitioner_of(settings: Settings) -> Partitioner:
-    given = (settings.partitioner_params or {}).items()
-    params = dict(item for item in given if item not in _PROPOSERS.items())
-    # The first three are parameters of the estimator itself.
-    known = [field.name for field in fields(Partitioner)][3:]
-    for name in params.keys() - known:
-        raise ValueError(f"partitioner_params may have {', '.join(known)}, not {quoted(name)}")
-    depth, drop = settings.max_partition_depth, settings.min_heterogeneity_drop
-    depth = Partitioner.max_depth if depth is None else depth
-    return Partitioner(settings.partitioner, depth, drop, **params)
 
 
 def _idle(settings: Settings) -> dict[str, str]:

@@ -3,19 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from calm_service.engine.effects.probe import Probe
 from calm_service.engine.training import TrainingTable
 from calm_service.model.arrays import Floats
 from calm_service.model.curve import Curve
 from calm_service.model.rules import Partition
 from calm_service.model.terms import FeatureTerms, ModelTerms
-
-if TYPE_CHECKING:
-    from calm_service.engine.effects.effect import Effect
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +38,9 @@ class _Part:
 class Surrogates:
     """One effect's surrogates of `target`, else of the teacher's output, on the rows of `table`."""
 
-    def __init__(self, effect: "Effect", table: TrainingTable, target: Floats | None) -> None:
+    def __init__(self, effect: Probe, table: TrainingTable, target: Floats | None) -> None:
         if target is None:
-            target = effect._output if table is effect._table else effect.model(table.X)
+            target = effect._output if table is effect._table else effect._teacher(table.X)
         self.target = target
         self._effect, self._X = effect, table.X
         self._shares = table.row_weights / table.row_weights.sum()
@@ -51,7 +48,8 @@ class Surrogates:
         self._variance = self._average((target - self._mean) ** 2)
         self._parts: dict[tuple[int, Partition], _Part] = {}
         everywhere = np.zeros(len(target), dtype=np.intp)
-        self._whole = [self._centred(j, [effect.curve(j)], everywhere) for j in range(effect.dim)]
+        curves = (effect._local(j).curve(effect._rows(None)) for j in range(len(table.schema)))
+        self._whole = [self._centred(j, [curve], everywhere) for j, curve in enumerate(curves)]
         self._residual = target - self._mean - sum(part.amounts for part in self._whole)
 
     def r2(self, partitions: Mapping[int, Partition]) -> float:

@@ -68,6 +68,20 @@ class Target:
             )
         return cls(values.astype(np.float64), np.asarray(classes, dtype=labels.dtype), name)
 
+    @property
+    def is_storable(self) -> bool:
+        """Whether a `Model` can give the classes back unchanged, as it cannot dates or bytes."""
+        if self.classes is None or all(isinstance(label, str) for label in self.classes):
+            return True
+        kind = self.classes.dtype.kind
+        return kind in "bif" or (kind == "u" and int(self.classes.max()) < 2**63)
+
+    @property
+    def stored_classes(self) -> tuple[Any, ...]:
+        """The classes or, for the views of a model that cannot be stored, their text."""
+        assert self.classes is not None
+        return tuple(self.classes.tolist() if self.is_storable else map(str, self.classes))
+
     def for_fitting(self) -> NDArray[Any]:
         """A copy for another's `fit`, which expects classes to be integers."""
         return self.values.astype(np.float64 if self.classes is None else np.int64)
@@ -83,7 +97,10 @@ class Target:
 
 def read_weights(sample_weight: ArrayLike, rows: int) -> Floats:
     """Weights that average 1 over the rows that have any."""
-    weights = np.asarray(sample_weight, dtype=np.float64)
+    try:
+        weights = np.asarray(sample_weight, dtype=np.float64)
+    except ValueError as error:
+        raise InputError(f"sample_weight must be numbers: {error}") from None
     if weights.ndim == 0:
         weights = np.full(rows, weights)
     if weights.shape != (rows,):

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from calm_service.errors import InputError, quoted
+from calm_service.engine.checks import check_choice, check_count, check_keys
+from calm_service.errors import InputError, ModelError, quoted
 from calm_service.extras import needs_extra
 from calm_service.model.arrays import Floats
 from calm_service.model.schema import Feature, Schema
@@ -66,15 +67,14 @@ class TrainingTable:
         if isinstance(feature, str):
             return match_names(self.names, [feature])[0]
         if check_count("a feature's index", feature) >= len(self.schema):
-            raise ValueError(f"there is no feature {feature}: the table has {len(self.schema)}")
+            raise ModelError(f"there is no feature {feature}: the table has {len(self.schema)}")
         return int(feature)
 
     def indexes(self, choice: FeatureChoice) -> list[int]:
         """The positions of `"all"` features, the `"numeric"` ones, or those listed."""
         if not isinstance(choice, str):
             return sorted({self.index(feature) for feature in choice})
-        if choice not in ("all", "numeric"):
-            raise ValueError(f'features are "all", "numeric" or a list, not {quoted(choice)}')
+        check_choice("a choice of features that is no list", choice, ("all", "numeric"))
         return [j for j in range(len(self.schema)) if choice == "all" or not self.is_category(j)]
 
     def take(self, rows: NDArray[Any]) -> "TrainingTable":
@@ -100,15 +100,13 @@ class DeclaredSchema:
         if given is None:
             return cls()
         if not (isinstance(given, Mapping) or hasattr(given, "feature_types")):
-            raise ValueError(f"schema is a dict of feature_names and feature_types, not {given!r}")
+            raise ModelError(f"schema is a dict of feature_names and feature_types, not {given!r}")
         fields = given if isinstance(given, Mapping) else vars(given)
         fields = {key: value for key, value in fields.items() if value is not None}
         for key in fields.keys() & _DISPLAY_ONLY:
             warnings.warn(f"the schema's {key} is not used", stacklevel=2)
             del fields[key]
-        for key in fields.keys() - cls.__dataclass_fields__.keys():
-            known = ", ".join(cls.__dataclass_fields__)
-            raise ValueError(f"a schema has {known}, but no {quoted(key)}")
+        check_keys("schema", fields, cls.__dataclass_fields__)
         return cls(**fields)
 
     @property
@@ -116,9 +114,9 @@ class DeclaredSchema:
         if self.feature_types is None:
             return None
         if isinstance(self.feature_types, str | Mapping):
-            raise ValueError("feature_types is a list, with a type for each column in order")
-        for kind in set(self.feature_types) - _IS_CATEGORY.keys():
-            raise ValueError(f'a feature\'s type is "continuous" or "nominal", not {quoted(kind)}')
+            raise ModelError("feature_types is a list, with a type for each column in order")
+        for kind in self.feature_types:
+            check_choice("a feature's type", kind, _IS_CATEGORY)
         return [_IS_CATEGORY[kind] for kind in self.feature_types]
 
 
@@ -136,12 +134,6 @@ def as_table(X: Any) -> Any:
                 f"the argument must be made of strings and numbers, not {kind.__name__}"
             )
     return X if np.ma.isMaskedArray(X) else array
-
-
-def check_count(name: str, value: Any, least: int = 0) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be an integer of at least {least}, but is {value!r}")
-    return int(value)
 
 
 def _finite(coded: Floats, schema: Schema) -> Floats:

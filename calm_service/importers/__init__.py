@@ -12,7 +12,7 @@ from calm_service.scoring.model import Model
 from calm_service.tables.columns import TableLike
 
 
-def import_model(fitted: Any, check_on: TableLike = None) -> Model:
+def import_model(fitted: Any, *, check_on: TableLike = None) -> Model:
     """The `Model` that scores as `fitted` does, which is left unchanged.
 
     `fitted` is a calm-additive estimator, or one of interpret's EBMs without pair terms.

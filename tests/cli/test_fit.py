@@ -34,7 +34,7 @@ def test_it_writes_the_estimators_model_and_a_score_beside_the_additive_models(r
 def test_a_target_of_two_values_is_classified_with_the_rows_weights(run_calm, tmp_path):
     busy = np.where(SALES > 1, "yes", "no")
     table = FRAME.assign(busy=busy, w=np.where(busy == "yes", 50, 1)).to_csv(index=False)
-    flags = ["--target", "busy", "--weight", "w", "--max-interactions", 0]
+    flags = ["--target", "busy", "--weight", "w", "--max-conditional-interactions", 0]
     result = run_calm("fit", "-", "-o", tmp_path / "m.calm", *flags, input=table)
     assert '"busy" is "yes"' in result.stdout and "log loss" in result.stdout
     model = calm.load(tmp_path / "m.calm")
@@ -49,7 +49,7 @@ def test_a_target_of_two_values_is_classified_with_the_rows_weights(run_calm, tm
         (["--target", "kind"], 'the target "kind" has 3 classes'),
         (["--target", "sales", "--categorical", "id"], '"id" has 800 different values'),
         (["--target", "sales", "--teacher", "forest"], 'unknown teacher "forest"'),
-        (["--target", "sales", "--drop", "sales"], "two of --target"),
+        (["--target", "sales", "--drop", "sales", "--drop", "id"], "two of --target"),
     ],
 )
 def test_a_fit_that_cannot_be_made_says_why_and_writes_nothing(run_calm, paths, flags, message):

@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.feature_selection import SelectFromModel
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -114,6 +115,41 @@ def test_any_two_labels_are_kept_in_predictions_and_in_the_file(labels, tmp_path
     assert np.array_equal(calm.load(tmp_path / "m.calm").predict(FRAME), estimator.predict(FRAME))
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array(["2020-01-01", "2021-01-01"], "datetime64[ns]"),
+        np.array([b"no", b"yes"]),
+        np.array([1, "yes"], object),
+        np.array([1, 2**63], np.uint64),
+    ],
+    ids=["dates", "bytes", "mixed", "huge"],
+)
+def test_labels_that_a_file_cannot_hold_are_predicted_but_not_saved(labels):
+    y = labels[(SALES > 1).to_numpy(int)]
+    estimator = CALMClassifier().fit(FRAME, y)
+    assert (estimator.predict(FRAME) == y).mean() > 0.9
+    with pytest.raises(calm.ModelError, match="both"):
+        estimator.to_model()
+
+
+@each_pipeline
+def test_log_probabilities_are_finite_even_where_a_class_is_certain(settings):
+    estimator = CALMClassifier(**settings).fit(X, Y > 0)
+    logs = estimator.predict_log_proba(X)
+    assert np.isfinite(logs).all()
+    assert np.exp(logs) == pytest.approx(estimator.predict_proba(X))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("table", [X, pd.DataFrame(X, columns=list("abc"))], ids=["array", "frame"])
+def test_features_can_be_selected_by_their_shares_of_the_importance(table):
+    selector = SelectFromModel(CALMRegressor()).fit(table, 3 * X[:, 2] + X[:, 0])
+    assert selector.estimator_.feature_importances_ == pytest.approx([0.25, 0, 0.75], abs=0.02)
+    assert np.array_equal(selector.transform(table), X[:, 2:])
+    assert hasattr(selector.estimator_, "feature_names_in_") == (table is not X)
+
+
 @each_pipeline
 def test_weights_decide_between_rows_that_disagree(settings):
     twice, y = np.vstack([X, X]), np.r_[X[:, 0], -X[:, 0]]
@@ -164,15 +200,16 @@ def test_a_pickle_keeps_predictions_terms_views_and_steps_but_no_rows(settings, 
 
 def test_a_teacher_that_a_pickle_left_out_must_be_set_again():
     copy = pickle.loads(pickle.dumps(CALMRegressor(teacher=lambda X: truth(X)).fit(X, Y)))
-    with pytest.raises(ValueError, match="pickled without its teacher"):
+    with pytest.raises(calm.CalmError, match="pickled without its teacher"):
         clone(copy).fit(X, Y)
 
 
 def test_any_snapshot_of_the_default_chain_can_be_refitted():
     estimator = CALMRegressor().fit(X, Y)
     settings = {"y": Y, "curve_fitter": "boost", "random_state": 42}
+    additive = CALMRegressor(max_conditional_interactions=0).fit(X, Y)
     first, last = (fit_chain(estimator.chain_, snapshot=s, **settings) for s in (0, "final"))
-    assert np.array_equal(first.predict(X), estimator.gam_.predict(X))
+    assert np.array_equal(first.predict(X), additive.predict(X))
     assert np.array_equal(last.predict(X), estimator.predict(X))
 
 
@@ -264,18 +301,19 @@ def test_a_bad_target_is_refused_by_name(kind, y, message):
         ({"selection": "all", "max_partitions": 2}, "set max_partitions=None"),
         ({"max_conditional_interactions": -1}, "max_conditional_interactions must be"),
         ({"min_r2_gain": "high"}, "min_r2_gain must be"),
+        ({"teacher_params": [3]}, "teacher_params is a dict"),
         ({"effect": "lime"}, "effect is"),
         ({"effect": "rhale"}, "needs derivatives"),
         ({"effect": PDP(X[:, :2], truth)}, "not those of X"),
         ({"effect_params": {"grid": 3}}, 'not "grid"'),
-        ({"partitioner": "worst"}, "a partitioner is"),
+        ({"partitioner": "worst"}, "partitioner is"),
         ({"partitioner_params": {"max_depth": 3}}, 'not "max_depth"'),
         ({"conditioning_features": ["x_9"]}, 'no column "x_9"'),
         ({"schema": {"feature_names": ["a"]}}, "1 names for 3 columns"),
     ],
 )
 def test_a_bad_setting_is_refused_by_name(settings, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(calm.CalmError, match=message):
         CALMRegressor(**settings).fit(X[:100], Y[:100])
 
 
@@ -297,7 +335,7 @@ def test_a_masked_target_is_missing():
 
 
 def test_feature_types_by_name_are_refused_with_the_right_form():
-    with pytest.raises(ValueError, match="feature_types is a list"):
+    with pytest.raises(calm.CalmError, match="feature_types is a list"):
         CALMRegressor(schema={"feature_types": {"x_0": "nominal"}}).fit(X, Y)
 
 

@@ -29,8 +29,8 @@ QUICK_EBM = {"outer_bags": 2, "max_rounds": 100, "smoothing_rounds": 20, "n_jobs
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"task": "ranking"}, "the task is"),
-        ({"target": "labels"}, "the target is"),
+        ({"task": "ranking"}, "task is"),
+        ({"target": "labels"}, "the target of a surrogate is"),
         ({"target": "y"}, "y is needed"),
         ({"curve_fitter": "boost"}, "y is needed"),
         ({"curve_fitter": "spline", "y": Y}, 'unknown curve_fitter "spline"'),
@@ -42,13 +42,14 @@ QUICK_EBM = {"outer_bags": 2, "max_rounds": 100, "smoothing_rounds": 20, "n_jobs
     ],
 )
 def test_bad_arguments_are_value_errors(arguments, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(calm.CalmError, match=message) as caught:
         fit_partitions(EFFECT, TRUE, **arguments)
+    assert isinstance(caught.value, ValueError)
 
 
 @pytest.mark.parametrize("snapshot", ["first", 9])
 def test_a_snapshot_is_final_or_an_index(snapshot):
-    with pytest.raises(ValueError, match="snapshot is"):
+    with pytest.raises(calm.CalmError, match="snapshot is"):
         fit_chain(EFFECT.select_regions(TRUE), snapshot=snapshot)
 
 
@@ -98,9 +99,10 @@ def test_a_factory_gets_the_masked_columns_its_parameters_and_a_seed_if_it_takes
     assert context.feature_types == ("continuous",) * 4
 
 
-def test_the_name_surrogate_is_reserved():
-    with pytest.raises(ValueError, match="reserved"):
-        register_curve_fitter("surrogate", Lines)
+@pytest.mark.parametrize("name", ["surrogate", "boost"])
+def test_the_names_of_the_native_fitters_are_reserved(name):
+    with pytest.raises(calm.CalmError, match="reserved"):
+        register_curve_fitter(name, Lines)
 
 
 def test_a_fitter_without_curves_predicts_but_is_neither_drawn_nor_saved(tmp_path):
@@ -112,6 +114,7 @@ def test_a_fitter_without_curves_predicts_but_is_neither_drawn_nor_saved(tmp_pat
     with pytest.warns(calm.InputWarning, match="x_2"):
         estimator.predict([[0, 0, np.nan]])
     assert not hasattr(estimator.curve_fitter, "beta")
+    assert not hasattr(estimator, "feature_importances_")
 
 
 def test_a_fitters_curves_are_folded_with_its_inactive_values():
@@ -157,7 +160,7 @@ def test_a_curve_that_is_a_function_predicts_and_is_shown_but_not_saved(tmp_path
 
 
 def test_a_fitter_that_cannot_take_weights_is_not_fitted_without_them():
-    with pytest.raises(ValueError, match="takes no sample_weight"):
+    with pytest.raises(calm.CalmError, match="takes no sample_weight"):
         CALMRegressor(partitions=TRUE, curve_fitter=Lines()).fit(X, Y, np.arange(400))
 
 
@@ -184,6 +187,6 @@ def test_a_row_that_no_leaf_claims_takes_the_fallback(curve_fitter):
     levels = np.column_stack([X[:, 0], np.arange(400) % 3])
     effect = PDP(levels, lambda X: X[:, 0] * X[:, 1])
     gap = {0: Partition([Rule({1: LevelSet([0])}), Rule({1: LevelSet([1])})])}
-    model = fit_partitions(effect, gap, y=effect.model(levels), curve_fitter=curve_fitter)
+    model = fit_partitions(effect, gap, y=levels.prod(axis=1), curve_fitter=curve_fitter)
     term = model.to_model().contributions([[0.5, 2]])[0, 0]
     assert term == model.terms().features[0].fallback(0.5)

@@ -35,12 +35,12 @@ def test_proposals_are_accepted_by_gain_until_one_adds_too_little():
     assert [stage["feature"] for stage in chain.stages] == [1, 2, 0]
     assert [(s["name"], s["reason"]) for s in chain.skipped] == [("x_3", "below_threshold")]
     assert [snapshot.n_conditional_interactions for snapshot in chain] == [0, 1, 2, 3]
-    assert chain.gam.is_gam
+    assert not chain.gam.partitions
 
 
 @pytest.mark.parametrize("target", [None, teacher(X) + (X[:, 4] > 0)])
 def test_each_snapshots_r2_is_that_of_one_joint_least_squares_fit(target):
-    for snapshot in EFFECT.select_regions(PROPOSALS, target=target):
+    for snapshot in EFFECT.select_regions(PROPOSALS, y=target):
         expected = plain_r2(snapshot.partitions, teacher(X) if target is None else target)
         assert snapshot.r2 == pytest.approx(expected)
 
@@ -48,12 +48,13 @@ def test_each_snapshots_r2_is_that_of_one_joint_least_squares_fit(target):
 @pytest.mark.parametrize("cap", ["max_conditional_interactions", "max_partitions"])
 def test_the_chain_stops_at_the_first_proposal_past_a_cap(cap):
     chain = EFFECT.select_regions(PROPOSALS, **{cap: 1})
-    assert chain.final.features == [1]
+    assert sorted(chain.final.partitions) == [1]
     assert [skipped["reason"] for skipped in chain.skipped] == [cap, cap, "below_threshold"]
 
 
 def test_a_relative_gain_admits_small_steps_near_a_perfect_fit():
-    assert EFFECT.select_regions(PROPOSALS, relative_gain=0.01).final.features == [0, 1, 2, 3]
+    chain = EFFECT.select_regions(PROPOSALS, min_relative_r2_gain=0.01)
+    assert sorted(chain.final.partitions) == [0, 1, 2, 3]
 
 
 def test_a_snapshots_surrogate_has_the_r2_that_the_chain_records():

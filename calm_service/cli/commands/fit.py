@@ -26,13 +26,15 @@ def fit(
     data: Annotated[str, typer.Argument(help="A table: a file, a glob, a folder, or -.")],
     target: Annotated[str, _option("The column to predict.", metavar="COLUMN")],
     output: Annotated[Path, _option("The model file to write.", "-o", "--output", metavar="MODEL")],
-    categorical: Annotated[str, _option("Columns whose numbers are levels.", metavar="A,B")] = "",
-    drop: Annotated[str, _option("Columns to leave out.", metavar="A,B")] = "",
+    categorical: Annotated[
+        list[str] | None, _option("Columns whose numbers are levels.", metavar="A,B")
+    ] = None,
+    drop: Annotated[list[str] | None, _option("Columns to leave out.", metavar="A,B")] = None,
     weight: Annotated[str, _option("The column of the rows' weights.", metavar="COLUMN")] = "",
     task: Annotated[
         str, _option("regression or classification; auto classifies text and two values.")
     ] = "auto",
-    max_interactions: Annotated[
+    max_conditional_interactions: Annotated[
         int, _option("The most (feature, conditioning feature) pairs.", metavar="K", min=0)
     ] = 10,
     selection: Annotated[str, _option("How regions are chosen: loss or r2_gain.")] = "loss",
@@ -56,7 +58,7 @@ def fit(
     if output.exists() and Path(data).exists() and output.samefile(data):
         raise CalmError(f"{output} is the table itself; name another file with -o")
     roles = [target, weight] if weight else [target]
-    levels, dropped = name_list(categorical), name_list(drop)
+    levels, dropped = (name_list(",".join(flag or ())) for flag in (categorical, drop))
     for name in roles:
         if [*roles, *dropped].count(name) > 1:
             raise CalmError(f"{quoted(name)} is given to two of --target, --weight and --drop")
@@ -73,7 +75,7 @@ def fit(
         if task == "auto":
             task = _task_of(y)
         estimator = (CALMRegressor if task == "regression" else CALMClassifier)(
-            max_conditional_interactions=max_interactions,
+            max_conditional_interactions=max_conditional_interactions,
             selection=selection,
             teacher=teacher,
             effect=effect,
@@ -81,13 +83,10 @@ def fit(
             random_state=seed,
             verbose=1,
         )
-        try:
-            with naming_file(data):
-                print(f"Fitting on all {len(X):,} rows", file=sys.stderr)
-                model = estimator.fit(X, y, weights).to_model()
-            held_out = score_held_out(estimator, X, y, weights, holdout) if holdout else None
-        except ValueError as error:
-            raise CalmError(str(error)) from None
+        with naming_file(data):
+            print(f"Fitting on all {len(X):,} rows", file=sys.stderr)
+            model = estimator.fit(X, y, weights).to_model()
+        held_out = score_held_out(estimator, X, y, weights, holdout) if holdout else None
         model.save(temporary)
 
     what = quoted(target) + (f" is {quoted(model.classes[1])}" if model.classes else "")

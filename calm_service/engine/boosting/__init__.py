@@ -2,14 +2,6 @@
 
 from calm_service.engine.boosting.booster import Booster
 from calm_service.engine.boosting.masked import BoostFitter
-from calm_service.engine.boosting.search import SearchResult, SearchStep
 from calm_service.engine.boosting.settings import BoostSettings, SearchLimits
 
-__all__ = [
-    "BoostFitter",
-    "BoostSettings",
-    "Booster",
-    "SearchLimits",
-    "SearchResult",
-    "SearchStep",
-]
+__all__ = ["BoostFitter", "BoostSettings", "Booster", "SearchLimits"]

@@ -1,7 +1,7 @@
 """One table, binned once, on which regions are searched for and curves are fitted."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -17,6 +17,7 @@ from calm_service.engine.boosting.splits import Splitter
 from calm_service.engine.boosting.training import Target, Trainer, column
 from calm_service.engine.boosting.workers import Workers
 from calm_service.engine.fitters import Task
+from calm_service.engine.progress import Progress
 from calm_service.model.arrays import Floats
 from calm_service.model.curve import Curve
 from calm_service.model.rules import Partition
@@ -45,7 +46,7 @@ class Booster:
         task: Task = "regression",
         random_state: int | None = None,
         settings: BoostSettings | None = None,
-        progress: Callable[[str, float], None] | None = None,
+        progress: Progress | None = None,
     ) -> None:
         self._coded, self._schema = coded, schema
         self._settings = settings or BoostSettings()
@@ -82,9 +83,7 @@ class Booster:
             )
             moves = Moves(Splitter(coded, bins, codes), limits, workers)
             trainer = Trainer(len(coded), len(features), workers)
-            offers = [
-                Move(j, Tree.of(p, coded), True) for j, p in (proposals or {}).items() if p.leaves
-            ]
+            offers = [Move(j, Tree.of(p, coded)) for j, p in (proposals or {}).items() if p.leaves]
             return Search(bags, target, moves, trainer).run(
                 offers, partial(self._progress, "search")
             )

@@ -22,7 +22,7 @@ class BoostFitter(MaskedFitter):
     def __init__(self, ctx: FitterContext, random_state: int | None = None, **params: Any) -> None:
         self._context = ctx
         self._random_state = random_state
-        self._settings = BoostSettings(**params)
+        self._settings = BoostSettings.of(params)
         # The intercept, and each feature's curves followed by its fallback.
         self._fitted: tuple[float, list[list[Curve]]] | None = None
 
@@ -93,6 +93,6 @@ class BoostFitter(MaskedFitter):
 
     def _features(self) -> Iterator[tuple[str, list[int]]]:
         """Each source feature's name and columns."""
-        sources = self._context.sources or tuple(enumerate(self._context.feature_names))
+        sources = self._context._sources or tuple(enumerate(self._context.feature_names))
         for (_, name), columns in groupby(range(self._context.dim), sources.__getitem__):
             yield name, list(columns)

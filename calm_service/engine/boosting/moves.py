@@ -22,7 +22,6 @@ class Move:
 
     feature: int
     tree: Tree
-    proposed: bool = False
 
 
 class Moves:

@@ -8,8 +8,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from calm_service.engine.conditions import narrowed, opposite
 from calm_service.model.arrays import Floats
-from calm_service.model.rules import Condition, Interval, LevelSet, Partition, Rule
+from calm_service.model.rules import Condition, Partition, Rule
 
 Bytes: TypeAlias = NDArray[np.uint8]
 
@@ -33,9 +34,7 @@ class Region:
     path: tuple[int, ...] = ()
 
     def child(self, turn: int, by: int, condition: Condition) -> "Region":
-        if by in self.conditions:
-            condition = _both(self.conditions[by], condition)
-        return Region({**self.conditions, by: condition}, (*self.path, turn))
+        return Region(narrowed(self.conditions, by, condition), (*self.path, turn))
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,31 +73,10 @@ class Tree:
     def split(self, index: int, by: int, left: Condition, choices: float) -> "Tree":
         """The rows of region `index` that fail `left` become the last region. `rows` is kept."""
         regions = list(self.regions)
-        regions.append(regions[index].child(1, by, _opposite(left)))
+        regions.append(regions[index].child(1, by, opposite(left)))
         regions[index] = regions[index].child(0, by, left)
         return replace(self, regions=tuple(regions), choices=self.choices + choices)
 
     def partition(self) -> Partition:
         ordered = sorted(self.regions, key=lambda region: region.path)
         return Partition(Rule(region.conditions) for region in ordered)
-
-
-def _opposite(left: Condition) -> Condition:
-    if isinstance(left, Interval):
-        return Interval(lo=left.hi, missing=not left.missing)
-    return LevelSet(left.levels, not left.missing, negated=True)
-
-
-def _both(outer: Condition, inner: Condition) -> Condition:
-    """Where both hold. `inner` is of a split, so it is half-open or a set."""
-    missing = outer.missing and inner.missing
-    if isinstance(outer, Interval) and isinstance(inner, Interval):
-        if inner.hi < math.inf:
-            return replace(outer, hi=inner.hi, hi_closed=False, missing=missing)
-        return replace(outer, lo=inner.lo, lo_closed=True, missing=missing)
-    for listed, other in ((outer, inner), (inner, outer)):
-        if isinstance(listed, LevelSet) and not listed.negated:
-            levels = np.array(list(listed.levels))
-            return LevelSet(levels[other.contains(levels)], missing)
-    assert isinstance(outer, LevelSet) and isinstance(inner, LevelSet)
-    return LevelSet(outer.levels | inner.levels, missing, negated=True)

@@ -36,8 +36,6 @@ class SearchStep:
     feature: int
     partitions: dict[int, Partition]
     loss: float
-    gain: float
-    proposed: bool
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ class Search:
     def run(self, offers: Sequence[Move], report: Callable[[float], None]) -> SearchResult:
         """Take the best move, of its own and the `offers`, until none is good enough."""
         null_loss = self._target.mean_loss(self._loss)
-        additive_loss = loss = self._refit(0.6 * RATE, lambda: report(0.0))
+        additive_loss = self._refit(0.6 * RATE, lambda: report(0.0))
         steps = self._steps
 
         def tick() -> None:
@@ -89,11 +87,8 @@ class Search:
                 break
             best = max(trials, key=lambda trial: trial.merit)
             self._moves.trees[best.move.feature], self._bags = best.move.tree, best.bags
-            before, loss = loss, self._refit(RATE, tick)
             partitions = {j: tree.partition() for j, tree in sorted(self._moves.trees.items())}
-            steps.append(
-                SearchStep(best.move.feature, partitions, loss, before - loss, best.move.proposed)
-            )
+            steps.append(SearchStep(best.move.feature, partitions, self._refit(RATE, tick)))
         report(1.0)
         return SearchResult(null_loss, additive_loss, tuple(steps))
 

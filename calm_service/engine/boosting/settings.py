@@ -1,14 +1,14 @@
 """What a user may set of the fitter and of the search."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from numbers import Integral, Real
+from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
 
-from calm_service.errors import quoted
+from calm_service.engine.checks import check_count, check_keys
+from calm_service.errors import ModelError, quoted
 from calm_service.model.schema import Schema
 
 T = TypeVar("T")
@@ -25,27 +25,26 @@ class BoostSettings:
     special_values: Sequence[float] | Mapping[str | int, Sequence[float]] = ()
     monotone: Mapping[str | int, int] = field(default_factory=dict)
 
-    def __new__(cls, **params: Any) -> "BoostSettings":
-        known = [parameter.name for parameter in fields(cls)]
-        for name in sorted(params.keys() - known):
-            raise ValueError(
-                f'curve_fitter="boost" has no parameter {quoted(name)}, only {", ".join(known)}; '
-                'for interpret\'s settings, set curve_fitter="ebm"'
-            )
-        return super().__new__(cls)
+    @classmethod
+    def of(cls, params: Mapping[str, Any] | None) -> "BoostSettings":
+        advice = '; for interpret\'s settings, set curve_fitter="ebm"'
+        check_keys(
+            'the curve_fitter_params of "boost"', params or (), cls.__dataclass_fields__, advice
+        )
+        return cls(**params or {})
 
     def __post_init__(self) -> None:
-        _check_count("outer_bags", self.outer_bags, 1, 1024)
-        _check_count("max_rounds", self.max_rounds, 1)
+        check_count("outer_bags", self.outer_bags, 1, 1024)
+        check_count("max_rounds", self.max_rounds, 1)
         if self.max_bins is not None:
-            _check_count("max_bins", self.max_bins, 2, 65536)
+            check_count("max_bins", self.max_bins, 2, 65536)
         if not isinstance(self.learning_rate, Real) or not 0 < self.learning_rate <= 1:
-            raise ValueError(f"learning_rate must be in (0, 1], but is {self.learning_rate!r}")
+            raise ModelError(f"learning_rate must be in (0, 1], but is {self.learning_rate!r}")
         if not isinstance(self.monotone, Mapping):
-            raise ValueError(f"monotone must map features to 1 or -1, but is {self.monotone!r}")
+            raise ModelError(f"monotone must map features to 1 or -1, but is {self.monotone!r}")
         for key, direction in self.monotone.items():
             if direction not in (-1, 0, 1):
-                raise ValueError(f"monotone[{key!r}] must be 1, -1 or 0, but is {direction!r}")
+                raise ModelError(f"monotone[{key!r}] must be 1, -1 or 0, but is {direction!r}")
 
     def directions(self, schema: Schema) -> list[int]:
         """For each feature, 1 if its curves may only rise, −1 if only fall, else 0."""
@@ -85,16 +84,10 @@ class SearchLimits:
         )
 
 
-def _check_count(name: str, value: object, least: int, most: float = math.inf) -> None:
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
-        raise ValueError(f"{name} must be an integer {span}, but is {value!r}")
-
-
 def _numbers(given: Any) -> list[float]:
     values = np.atleast_1d(given)
     if values.ndim > 1 or values.dtype.kind not in "iuf" or not np.isfinite(values).all():
-        raise ValueError(f"special_values must be finite numbers, not {given!r}")
+        raise ModelError(f"special_values must be finite numbers, not {given!r}")
     return sorted(set(map(float, values)))
 
 
@@ -103,8 +96,8 @@ def _by_index(parameter: str, given: Mapping[str | int, T], schema: Schema) -> d
     indexes.update({index: index for index in range(len(schema))})
     for key in given:
         if key not in indexes:
-            raise ValueError(f"{parameter} names {quoted(key)}, which is not a feature")
+            raise ModelError(f"{parameter} names {quoted(key)}, which is not a feature")
         feature = schema[indexes[key]]
         if feature.levels is not None:
-            raise ValueError(f"{parameter} is for numbers, but {quoted(feature.name)} has levels")
+            raise ModelError(f"{parameter} is for numbers, but {quoted(feature.name)} has levels")
     return {indexes[key]: value for key, value in given.items()}

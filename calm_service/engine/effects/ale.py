@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from calm_service.engine.checks import check_count
 from calm_service.engine.effects.effect import Effect
-from calm_service.engine.effects.local import LocalEffects, Slopes, bin_positions
-from calm_service.engine.training import check_count
+from calm_service.engine.effects.local import MOST_BINS, LocalEffects, Slopes, bin_positions
 from calm_service.errors import ModelError
 from calm_service.model.arrays import Booleans, Floats
 
@@ -20,9 +20,20 @@ class ALE(Effect):
     A category's levels have no neighbours, so it is read at every level, as `PDP` reads it.
     """
 
-    def __init__(self, data: Any, model: Any, *, nof_bins: int = 20, **settings: Any) -> None:
-        super().__init__(data, model, **settings)
-        self._bins = check_count("nof_bins", nof_bins, least=1)
+    def __init__(
+        self,
+        data: Any,
+        model: Any,
+        *,
+        nof_bins: int = 20,
+        nof_instances: int | str | None = None,
+        schema: Any = None,
+        random_state: int | None = 42,
+    ) -> None:
+        super().__init__(
+            data, model, nof_instances=nof_instances, schema=schema, random_state=random_state
+        )
+        self._bins = check_count("nof_bins", nof_bins, 1, MOST_BINS)
 
     def _compute(self, feature: int) -> LocalEffects:
         if self._table.is_category(feature) or len(self._distinct(feature)) < 2:
@@ -63,9 +74,20 @@ class RHALE(ALE):
         data: Any,
         model: Any,
         model_jac: Callable[[Floats], ArrayLike] | None = None,
-        **settings: Any,
+        *,
+        nof_bins: int = 20,
+        nof_instances: int | str | None = None,
+        schema: Any = None,
+        random_state: int | None = 42,
     ) -> None:
-        super().__init__(data, model, **settings)
+        super().__init__(
+            data,
+            model,
+            nof_instances=nof_instances,
+            schema=schema,
+            random_state=random_state,
+            nof_bins=nof_bins,
+        )
         self._jac = model_jac
 
     def _edges(self, feature: int) -> Floats:
@@ -82,7 +104,7 @@ class RHALE(ALE):
     def _derivatives(self) -> Floats:
         jac = self._jac or getattr(self._teacher.fitted, "jac", None)
         if jac is None:
-            raise ValueError(
+            raise ModelError(
                 'the effect "rhale" needs derivatives: use a teacher that has jac(X), '
                 'such as "mlp", or give model_jac'
             )

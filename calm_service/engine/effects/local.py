@@ -13,6 +13,8 @@ from calm_service.model.curve import Curve
 
 Rows: TypeAlias = NDArray[np.uintp]
 
+MOST_BINS = 1000
+
 
 @dataclass(frozen=True, eq=False)
 class LocalEffects(ABC):

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from calm_service.engine.checks import check_count
 from calm_service.engine.effects.effect import Effect
-from calm_service.engine.effects.local import Attributions, LocalEffects, bin_positions
-from calm_service.engine.training import check_count
+from calm_service.engine.effects.local import MOST_BINS, Attributions, LocalEffects, bin_positions
 from calm_service.extras import needs_extra
 from calm_service.model.arrays import Floats
 
@@ -23,11 +23,21 @@ class ShapEffect(Effect):
     _DEFAULT_INSTANCES = 1000
 
     def __init__(
-        self, data: Any, model: Any, *, budget: int = 128, nof_bins: int = 20, **settings: Any
+        self,
+        data: Any,
+        model: Any,
+        *,
+        budget: int = 128,
+        nof_bins: int = 20,
+        nof_instances: int | str | None = None,
+        schema: Any = None,
+        random_state: int | None = 42,
     ) -> None:
-        super().__init__(data, model, **settings)
+        super().__init__(
+            data, model, nof_instances=nof_instances, schema=schema, random_state=random_state
+        )
         self._budget = check_count("budget", budget, least=1)
-        self._bins = check_count("nof_bins", nof_bins, least=1)
+        self._bins = check_count("nof_bins", nof_bins, 1, MOST_BINS)
 
     def _compute(self, feature: int) -> LocalEffects:
         x, distinct = self._sample.X[:, feature], self._distinct(feature)
@@ -54,8 +64,10 @@ class ShapEffect(Effect):
         # shap seeds NumPy's global generator, which is the user's.
         state = np.random.get_state()
         try:
-            explainer = shap.PermutationExplainer(self.model, background, seed=self._random_state)
-            budget = max(self._budget, 2 * self.dim + 1)
+            explainer = shap.PermutationExplainer(
+                self._teacher, background, seed=self._random_state
+            )
+            budget = max(self._budget, 2 * X.shape[1] + 1)
             return np.asarray(explainer(X.copy(), max_evals=budget, silent=True).values)
         finally:
             np.random.set_state(state)

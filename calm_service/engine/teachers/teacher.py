@@ -45,7 +45,7 @@ class Teacher:
         random_state: int | None = None,
     ) -> None:
         if params and not (isinstance(given, str | type) or _is_module(given)):
-            raise ValueError("teacher_params are for a name, a class or a torch module")
+            raise ModelError("teacher_params are for a name, a class or a torch module")
         self._given, self._table, self._y, self._task = given, table, y, task
         self._params, self._random_state = params, random_state
 
@@ -56,7 +56,7 @@ class Teacher:
         if is_ready(given):
             return self._wrap_module(given) if _is_module(given) else given
         if self._y is None:
-            raise ValueError(f"the model must be fitted or callable, but is {given!r}")
+            raise ModelError(f"the model must be fitted or callable, but is {given!r}")
         if isinstance(given, str):
             teacher = TEACHERS.build(given, self._task, self._params, self._random_state)
         elif isinstance(given, type):
@@ -69,7 +69,7 @@ class Teacher:
         else:
             teacher = copy.deepcopy(given)
         if not hasattr(teacher, "fit"):
-            raise ValueError(f"{type(teacher).__name__} has no fit(), so give it already trained")
+            raise ModelError(f"{type(teacher).__name__} has no fit(), so give it already trained")
         self._fit(teacher, self._y)
         return teacher
 
@@ -134,7 +134,7 @@ class Teacher:
         else:
             if not callable(teacher):
                 wanted = "predict_proba" if self._task == "classification" else "predict"
-                raise ValueError(
+                raise ModelError(
                     f"a teacher needs forward() or {wanted}(), or is callable; "
                     f"{type(teacher).__name__} is none of these"
                 )

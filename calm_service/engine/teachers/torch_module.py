@@ -4,11 +4,12 @@ import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
-from calm_service.errors import quoted
+from calm_service.engine.checks import check_choice, check_count
+from calm_service.errors import ModelError, quoted
 from calm_service.extras import needs_extra
 from calm_service.model.arrays import Floats
 
@@ -26,7 +27,7 @@ def chosen_device(device: str) -> torch.device:
     if device == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     if torch.device(device).type == "cuda" and not torch.cuda.is_available():
-        raise ValueError(f"the device {quoted(device)} was asked for, but torch finds no CUDA")
+        raise ModelError(f"the device {quoted(device)} was asked for, but torch finds no CUDA")
     return torch.device(device)
 
 
@@ -44,12 +45,9 @@ class TorchTeacher:
         output: Output = "value",
         batch_rows: int | None = None,
     ) -> None:
-        if output not in ("auto", "value", "logit", "probability"):
-            raise ValueError(
-                f'output is "auto", "value", "logit" or "probability", not {quoted(output)}'
-            )
-        if batch_rows is not None and batch_rows < 1:
-            raise ValueError(f"batch_rows must be at least 1, but is {batch_rows}")
+        check_choice("output", output, get_args(Output))
+        if batch_rows is not None:
+            check_count("batch_rows", batch_rows, least=1)
         self.device = chosen_device(device)
         tensors = list(chain(module.parameters(), module.buffers()))
         here = torch.empty(0, device=self.device).device
@@ -101,7 +99,7 @@ class TorchTeacher:
         raw = self.module(x).reshape(len(x), -1)
         allowed = (1,) if self.output == "value" else (1, 2)
         if raw.shape[1] not in allowed:
-            raise ValueError(
+            raise ModelError(
                 f"the teacher gives {raw.shape[1]} outputs a row, "
                 f"but must give {' or '.join(map(str, allowed))}"
             )

@@ -10,7 +10,7 @@ import numpy as np
 from calm_service._kernels import partition
 from calm_service.calibration.metrics import sigmoid
 from calm_service.engine.fitters import Task
-from calm_service.errors import quoted
+from calm_service.errors import ModelError, quoted
 from calm_service.extras import needs_extra
 from calm_service.model.arrays import Floats
 from calm_service.model.schema import Schema
@@ -118,7 +118,7 @@ def histogram_boosting(task: Task, **params: Any) -> TreeTeacher:
     )
     params = {_SAME_IN_HGB.get(name, name): v for name, v in params.items() if name != "n_jobs"}
     for name in params.keys() - model.get_params().keys():
-        raise ValueError(
+        raise ModelError(
             f'the teacher "hgb" has no setting {quoted(name)}; for XGBoost\'s, set teacher="xgb"'
         )
     return _HistogramBoosting(model.set_params(**params))

@@ -18,7 +18,7 @@ def table(rows=4000, seed=0):
 
 
 def fit(X, y, partitions=None, weights=None, task="regression", **settings):
-    settings = BoostSettings(**settings)
+    settings = BoostSettings.of(settings)
     booster = Booster(X, SCHEMA, y, weights, task=task, random_state=0, settings=settings)
     return booster.fit(partitions or {})
 
@@ -178,7 +178,7 @@ def test_degenerate_columns_and_few_rows_fit(task, rows):
         ({"outer_bags": 0}, "outer_bags must be an integer"),
         ({"max_bins": 1.5}, "max_bins must be an integer"),
         ({"learning_rate": 2}, "learning_rate must be in"),
-        ({"n_jobs": 2}, 'no parameter "n_jobs".*curve_fitter="ebm"'),
+        ({"n_jobs": 2}, 'not "n_jobs".*curve_fitter="ebm"'),
         ({"monotone": [1, 0, 0]}, "monotone must map"),
         ({"monotone": {"a": "up"}}, r"monotone\['a'\] must be"),
         ({"monotone": {"z": 1}}, 'monotone names "z"'),

@@ -66,12 +66,11 @@ def test_a_classifiers_threshold_is_found():
     assert conditions(found.partitions[0], 1)[0].hi == pytest.approx(-0.37, abs=0.05)
 
 
-def test_each_step_lowers_the_held_out_loss_by_its_gain():
+def test_each_step_lowers_the_held_out_loss():
     X, y = three_pairs()
     found = search(X, y)
     losses = [found.additive_loss, *(step.loss for step in found.steps)]
-    assert [step.gain for step in found.steps] == pytest.approx(-np.diff(losses))
-    assert min(step.gain for step in found.steps) > 0
+    assert np.diff(losses).max() < 0
     assert found.null_loss == pytest.approx(y.var(), rel=1e-4)
     assert losses[-1] == pytest.approx(0.3**2, rel=0.3)
 
@@ -137,7 +136,6 @@ def test_a_proposal_is_taken_where_it_beats_the_own_splits_and_only_there():
     quarters = Partition(Rule({1: b, 2: c}) for b in halves for c in halves)
     found = search(X, y, proposals={0: quarters, 3: quarters})
     assert found.partitions == {0: quarters}
-    assert found.steps[0].proposed
     for limits in ({"max_conditional_interactions": 1}, {"conditioning_features": [1]}):
         assert not search(X, y, proposals={0: quarters}, **limits).steps
 

@@ -46,7 +46,7 @@ def test_within_a_true_region_the_rows_agree_on_the_true_curve(name):
 
 @pytest.mark.parametrize("name", EFFECTS)
 def test_every_effect_proposes_the_true_split(name):
-    partition = EFFECTS[name](X, truth).find_regions(features=[0])[0]
+    partition = EFFECTS[name](X, truth).find_regions(partition_features=[0])[0]
     cuts = {leaf.rule.conditions[1].lo for leaf in partition.leaves}
     assert min(abs(cut - THRESHOLD) for cut in cuts) < 0.1
 
@@ -71,7 +71,7 @@ def test_a_surrogate_learns_what_the_teacher_does_with_a_missing_value(name):
 
 def test_the_teacher_is_read_on_no_more_rows_than_asked_for():
     calls = []
-    PDP(X, lambda X: calls.append(len(X)) or truth(X), nof_instances=50).fit([0])
+    PDP(X, lambda X: calls.append(len(X)) or truth(X), nof_instances=50).heterogeneity(0)
     assert sum(calls) == 50 * 30
 
 
@@ -83,4 +83,4 @@ def test_a_rare_level_of_a_large_category_takes_the_average_effect():
 
 def test_rhale_without_derivatives_says_what_it_needs():
     with pytest.raises(ValueError, match="needs derivatives"):
-        RHALE(X, truth).fit()
+        RHALE(X, truth).curve(0)
