@@ -27,7 +27,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: calm
-          image: calm-service:0.1.0
+          image: calm-service:1.0.0
           env:
             - {name: CALM_WORKERS, value: "2"}
             - {name: CALM_THREADS, value: "1"}
@@ -35,7 +35,7 @@ spec:
             - {name: CALM_GRACE_SECONDS, value: "20"}
             - {name: CALM_TLS_CERT, value: /secrets/tls/tls.crt}
             - {name: CALM_TLS_KEY, value: /secrets/tls/tls.key}
-            - {name: CALM_TOKENS, value: /secrets/tokens/tokens}
+            - {name: CALM_TOKENS_FILE, value: /secrets/tokens/tokens}
             - {name: TMPDIR, value: /scratch}
             # Needed only where a model has a streaming calibrator.
             - name: CALM_STATE

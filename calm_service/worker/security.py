@@ -68,7 +68,7 @@ def check_security(settings: Settings) -> None:
         if not (guarded or settings.insecure or is_loopback(address)):
             raise CalmError(
                 f"{address} can be reached from other machines: give --tls-cert and "
-                "--tls-key with --tokens or --tls-client-ca, or else --insecure"
+                "--tls-key with --tokens-file or --tls-client-ca, or else --insecure"
             )
 
 

@@ -33,7 +33,7 @@ def folder(tmp_path_factory):
 def worker(folder):
     (folder / "tokens").write_text(f"{TOKEN} score\n")
     (folder / "token").write_text(TOKEN + "\n")
-    with start_worker(folder / "churn.calm", "--tokens", folder / "tokens") as worker:
+    with start_worker(folder / "churn.calm", "--tokens-file", folder / "tokens") as worker:
         yield worker
 
 

@@ -26,7 +26,7 @@ def test_the_java_client_builds_from_the_protos_and_gets_exact_scores(tmp_path):
     (tmp_path / "tokens").write_text(f"{TOKEN} score\n")
     rows = ["260.5,4,basic,NA", "100,many,plus,DE", "210,,007,US"]
 
-    with start_worker(tmp_path / "churn.calm", "--tokens", tmp_path / "tokens") as worker:
+    with start_worker(tmp_path / "churn.calm", "--tokens-file", tmp_path / "tokens") as worker:
         maven = ["mvn", "-B", "-q", "-o", "-Pdebian", f"-Dmaven.repo.local={DEBIAN_REPOSITORY}"]
         done = subprocess.run(
             [

@@ -68,7 +68,7 @@ def files(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def guarded(models, files):
-    with start_worker(models, "--tokens", files / "tokens", "--log-level", "debug") as worker:
+    with start_worker(models, "--tokens-file", files / "tokens", "--log-level", "debug") as worker:
         yield worker
 
 
@@ -124,7 +124,7 @@ def test_logs_hold_neither_tokens_nor_feature_values(guarded):
 
 def test_tls_serves_only_those_who_speak_it_and_trust_the_worker(models, files):
     flags = ["--tls-cert", files / "server.pem", "--tls-key", files / "server.key"]
-    with start_worker(models, *flags, "--tokens", files / "tokens") as worker:
+    with start_worker(models, *flags, "--tokens-file", files / "tokens") as worker:
         with Client(worker.address, ca=files / "ca.pem", token=TOKENS["score"]) as client:
             assert len(next(client.score_stream("churn", [churn_table(2)]))) == 2
         for options in ({}, {"tls": True}, {"ca": files / "other-ca.pem"}):

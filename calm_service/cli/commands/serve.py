@@ -20,6 +20,14 @@ def _size(name: str, description: str) -> Any:
     return _flag(name, description, min=1 << 16, max=(1 << 31) - 1, metavar="BYTES")
 
 
+def _count(name: str, description: str, most: int = (1 << 31) - 1) -> Any:
+    return _flag(name, description, min=1, max=most)
+
+
+def _seconds(name: str, description: str, least: float = 0) -> Any:
+    return _flag(name, description, min=least, max=86_400)
+
+
 @app.command("serve")
 def serve(
     paths: Annotated[
@@ -38,45 +46,44 @@ def serve(
         str, _flag("state", "The feedback store: an SQLite file or a PostgreSQL URL.")
     ] = "calm-state.sqlite",
     feedback_window: Annotated[
-        int, _flag("feedback-window", "How many of a model's latest event ids are known.", min=1)
+        int, _count("feedback-window", "How many of a model's latest event ids are known.")
     ] = 1_000_000,
     refit_seconds: Annotated[
-        float, _flag("refit-seconds", "The least time between a calibrator's revisions.", min=0)
+        float, _seconds("refit-seconds", "The least time between a calibrator's revisions.")
     ] = 1.0,
     keep_revisions_days: Annotated[
         float, _flag("keep-revisions-days", "How long served revisions are kept.", min=0)
     ] = 7.0,
     poll_seconds: Annotated[
-        float, _flag("poll-seconds", "How often to look for changed models.", min=0.01)
+        float, _seconds("poll-seconds", "How often to look for changed models.", 0.01)
     ] = 0.5,
     max_message_bytes: Annotated[
         int, _size("max-message-bytes", "The largest request or reply.")
     ] = Limits.max_message_bytes,
-    max_rows: Annotated[int, _flag("max-rows", "The most rows in a batch.", min=1)] = (
-        Limits.max_rows
-    ),
+    max_rows: Annotated[int, _count("max-rows", "The most rows in a batch.")] = (Limits.max_rows),
     max_decoded_bytes: Annotated[
         int, _size("max-decoded-bytes", "The largest batch, once decompressed.")
     ] = Limits.max_decoded_bytes,
     max_streams: Annotated[
-        int, _flag("max-streams", "The most streams, and the most unary calls, at once.", min=1)
+        int, _count("max-streams", "The most streams, and the most unary calls, at once.", 1 << 20)
     ] = Limits.max_streams,
     max_bytes_in_flight: Annotated[
-        int, _flag("max-bytes-in-flight", "The memory for accepted batches.", min=1 << 20)
+        int,
+        _flag("max-bytes-in-flight", "The memory for accepted batches.", min=1 << 20, max=1 << 50),
     ] = Limits.max_bytes_in_flight,
     grace_seconds: Annotated[
-        float, _flag("grace-seconds", "How long accepted work may take at a stop.", min=0)
+        float, _seconds("grace-seconds", "How long accepted work may take at a stop.")
     ] = 20.0,
     drain_delay_seconds: Annotated[
-        float, _flag("drain-delay-seconds", "How long to serve on, health off, at a stop.", min=0)
+        float, _seconds("drain-delay-seconds", "How long to serve on, health off, at a stop.")
     ] = 0.0,
     tls_cert: Annotated[Path | None, _flag("tls-cert", "The certificate chain, as PEM.")] = None,
     tls_key: Annotated[Path | None, _flag("tls-key", "Its private key, as PEM.")] = None,
     tls_client_ca: Annotated[
         Path | None, _flag("tls-client-ca", "Accept only clients with a certificate from this CA.")
     ] = None,
-    tokens: Annotated[
-        Path | None, _flag("tokens", "A file of bearer tokens, each with its rights.")
+    tokens_file: Annotated[
+        Path | None, _flag("tokens-file", "Bearer tokens, a line for each, with its rights.")
     ] = None,
     insecure: Annotated[
         bool, _flag("insecure", "Listen beyond loopback without TLS and authentication.")
@@ -112,7 +119,7 @@ def serve(
         tls_cert=tls_cert,
         tls_key=tls_key,
         tls_client_ca=tls_client_ca,
-        tokens=tokens,
+        tokens=tokens_file,
         insecure=insecure,
         metrics_listen=metrics_listen,
         otlp_endpoint=otlp_endpoint,
