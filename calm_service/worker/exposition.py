@@ -35,7 +35,7 @@ _GAUGES = {
     "calibration_log_loss": (["model", "stage"], "Mean log loss of the feedback so far."),
 }
 _HISTOGRAMS = {
-    "batch_seconds": "From a batch's arrival to its encoded reply.",
+    "batch_seconds": "From a batch's admission to its encoded reply.",
     "probability": "A classifier's probabilities, from a sample of each batch.",
     "score": "A regressor's scores, from a sample of each batch.",
 }
@@ -66,6 +66,9 @@ def serving_http(
     class Server(ThreadingWSGIServer):
         address_family = family
 
+        def handle_error(self, request: Any, client_address: Any) -> None:
+            """A probe that hangs up would otherwise put a traceback among the JSON lines."""
+
     with explained(address):
         server = Server(where, _QuietHandler)
     with server:
@@ -79,6 +82,8 @@ def serving_http(
 
 
 class _QuietHandler(WSGIRequestHandler):
+    timeout = 10  # Each connection holds a thread.
+
     def log_message(self, format: str, *args: Any) -> None:
         pass
 

@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -40,18 +41,27 @@ def explained(address: str) -> Iterator[None]:
         raise CalmError(f"cannot listen on {address}: {error.strerror}") from None
 
 
+def is_shared(workers: int) -> bool:
+    """Whether gRPC binds with SO_REUSEPORT, which lets any later gRPC server take half the calls.
+
+    Only on Linux can it bind a reserved port without.
+    """
+    return workers > 1 or sys.platform != "linux"
+
+
 @contextmanager
-def reserved(address: str) -> Iterator[str]:
+def reserved(address: str, workers: int) -> Iterator[str]:
     """Keep a free port for our own processes, and give its address.
 
-    gRPC binds with SO_REUSEPORT, which shares a taken port in silence. This socket binds
-    without it, so it fails then; and it never listens, so it takes no connection.
+    SO_REUSEPORT shares a taken port in silence. This socket binds without it, so it fails then;
+    and it never listens, so it takes no connection.
     """
     family, where = resolve(address)
     with socket.socket(family) as holder:
         with explained(address):
             holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             holder.bind(where)
+        if is_shared(workers):
             # From here on only a socket with SO_REUSEPORT may join, even while none listens.
             holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
             holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)

@@ -8,16 +8,18 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from calm_service.errors import CalmError
 from calm_service.worker.core import Core
 from calm_service.worker.exposition import serving_http
 from calm_service.worker.feedback import feedback_service
+from calm_service.worker.health import Health
 from calm_service.worker.inference import inference_service
 from calm_service.worker.learning import Learning
 from calm_service.worker.logs import log
 from calm_service.worker.metrics import Metrics, Numbers
+from calm_service.worker.ports import is_shared
 from calm_service.worker.reflection import REFLECTION_V1, reflection_service
 from calm_service.worker.repository import Repository
 from calm_service.worker.rpc import Dispatcher, Service
@@ -64,7 +66,7 @@ async def run_server(
             feedback_service(learning),
             inference_service(core),
         ]
-        server, checks = await _listen(settings, dispatcher, services)
+        server = await _listen(settings, dispatcher, services, stop)
         core.ready = True
         on_ready()
 
@@ -77,7 +79,7 @@ async def run_server(
 
         log("stopping")
         core.ready = False
-        await checks.enter_graceful_shutdown()
+        stop.set()
         await asyncio.sleep(settings.drain_delay_seconds)
         await _drain(server, dispatcher, core, settings.grace_seconds)
         core.metrics.publish()
@@ -86,11 +88,12 @@ async def run_server(
 
 
 async def _listen(
-    settings: Settings, dispatcher: Dispatcher, services: list[Service]
-) -> tuple[grpc.aio.Server, health.aio.HealthServicer]:
+    settings: Settings, dispatcher: Dispatcher, services: list[Service], stop: asyncio.Event
+) -> grpc.aio.Server:
     server = grpc.aio.server(
         options=[
             ("grpc.max_receive_message_length", settings.limits.max_message_bytes),
+            ("grpc.so_reuseport", int(is_shared(settings.workers))),
             # gRPC buffers a window of each stream that we are not reading. Left to estimate the
             # bandwidth, it widens that without limit, and most on a busy machine.
             ("grpc.http2.bdp_probe", 0),
@@ -106,11 +109,9 @@ async def _listen(
             ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
         ]
     )
-    checks = health.aio.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     descriptors = [service.descriptor for service in services]
-    for descriptor in descriptors:
-        await checks.set(descriptor.full_name, health_pb2.HealthCheckResponse.SERVING)
+    health = Health((descriptor.full_name for descriptor in descriptors), stop)
+    health_pb2_grpc.add_HealthServicer_to_server(health, server)
     mirror = reflection_service([*descriptors, health_pb2.DESCRIPTOR.services_by_name["Health"]])
     handlers = [dispatcher.handler(service) for service in [*services, mirror]]
     server.add_generic_rpc_handlers([*handlers, dispatcher.handler(mirror, REFLECTION_V1)])
@@ -122,7 +123,7 @@ async def _listen(
     except RuntimeError:
         raise CalmError(f"cannot listen on {settings.listen}") from None
     await server.start()
-    return server, checks
+    return server
 
 
 async def _drain(server: grpc.aio.Server, dispatcher: Dispatcher, core: Core, grace: float) -> None:

@@ -32,7 +32,7 @@ def run_worker(settings: Settings, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGTERM or SIGINT. `on_ready` is given the address."""
     check_security(settings)
     start_logging(settings.log_level)
-    with reserved(settings.listen) as address:
+    with reserved(settings.listen, settings.workers) as address:
         settings = replace(settings, listen=address)
 
         def announce() -> None:

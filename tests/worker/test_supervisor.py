@@ -2,14 +2,17 @@ import itertools
 import os
 import signal
 import socket
+import struct
 import threading
 import urllib.error
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from typer.main import get_command
+from typer.testing import CliRunner
 
 from calm_service import Client
 from calm_service.cli.commands import serve
@@ -37,6 +40,30 @@ def test_a_port_that_another_worker_has_is_a_clear_error(run_calm, models, plain
     assert (
         ended.stderr == f"error: cannot listen on {plain_worker.address}: Address already in use\n"
     )
+
+
+def test_a_later_grpc_server_cannot_join_the_port_of_one_process(plain_worker):
+    with ThreadPoolExecutor(1) as threads, pytest.raises(RuntimeError, match="Failed to bind"):
+        grpc.server(threads).add_insecure_port(plain_worker.address)
+
+
+@pytest.mark.parametrize(
+    "flag", ["--max-streams", "--max-rows", "--max-bytes-in-flight", "--grace-seconds"]
+)
+def test_a_flag_too_large_to_hold_is_refused_by_name(flag):
+    ended = CliRunner().invoke(serve.app, ["models", flag, str(1 << 64)])
+    assert ended.exit_code == 2 and flag.rpartition("-")[2] in ended.output
+
+
+def test_a_probe_that_resets_its_connection_leaves_the_log_json(models):
+    with start_worker(models) as worker:
+        (address,) = (e["address"] for e in worker.logs() if e["event"] == "serving metrics")
+        with socket.create_connection(("127.0.0.1", address.split(":")[1])) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        assert worker.http("/live") == "200 OK"
+        worker.process.terminate()
+        worker.process.wait(60)
+        assert worker.logs()[-1]["event"] == "stopped"
 
 
 def test_a_taken_metrics_port_is_a_clear_error(run_calm, models):
