@@ -40,7 +40,7 @@ def test_it_follows_a_shift_in_one_category_and_leaves_the_others(
     centre, half_life, categories, shifted
 ):
     gaps, closed, harms = 0, 0, []
-    for seed in range(5):
+    for seed in range(20 if categories == 3 else 3):
         world = World(seed, centre, shifted, categories)
         calibrator = feed(StreamingCalibrator(half_life), world.draw(3 * half_life), 10_000)
         world.biases[0] += 1.5
@@ -52,8 +52,8 @@ def test_it_follows_a_shift_in_one_category_and_leaves_the_others(
         closed += stale - loss(calibrator, test, moved)
         harms.append(loss(calibrator, test, ~moved) / others - 1)
     assert closed >= 0.9 * gaps
-    # One of three categories is a third of the evidence on how much categories differ.
-    assert abs(np.mean(harms)) < (0.005 if categories == 3 else 0.001)
+    assert np.mean(harms) < 0.0005
+    assert max(harms) < (0.005 if categories == 3 else 0.0001)
 
 
 def test_a_half_life_counts_a_categorys_own_events_however_they_are_batched():

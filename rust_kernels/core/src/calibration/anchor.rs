@@ -1,6 +1,7 @@
 //! The anchor calibrator: a temperature and a bias for each category, blended with global ones.
 
 use super::groups::{Groups, map_in_chunks};
+pub use super::temperature::Anchors;
 use super::temperature::Search;
 use crate::math::sigmoid;
 use crate::simd::Backend;
@@ -31,12 +32,6 @@ pub struct Settings {
 pub struct Fit {
     pub temperature: f64,
     pub bias: f64,
-}
-
-#[derive(Clone, Copy)]
-pub struct Anchors<'a> {
-    pub logits: &'a [f64],
-    pub labels: &'a [f64],
 }
 
 /// The global fit, and each category's. Codes count from 1; 0 is for rows with no category.

@@ -1,7 +1,7 @@
 //! A line for each category, shrunk toward a common line, which is shrunk toward no change.
 //!
-//! Most categories are *typical*: normal about the common line, with variances that are learned
-//! from the marginal likelihood. A few are *exceptions*, with a wide prior; without them, one
+//! Most categories are *typical*: normal about the common line. Their lines are averaged over the
+//! posterior of that distribution's variances. A few are *exceptions*, with a wide prior; without them, one
 //! category that moves would either be held back by the rest or loosen them all.
 
 use super::groups::map_in_chunks;
@@ -18,7 +18,11 @@ const ODDS_OF_NO_SPREAD: f64 = 7.0;
 const EXCEPTION_VARIANCE: Pair = [2.25, 4.0];
 /// An exception has the odds of 1 to this many more than the number of categories.
 const EXCEPTION_RARITY: usize = 20;
-const ROUNDS: usize = 5;
+/// A likelihood is taken as quadratic about its mode under this prior: near the category's own
+/// line where it has many labels, and near the pooled one where it has few.
+const EXPANSION_VARIANCE: Pair = [0.1; 2];
+const CENTRING_STEPS: usize = 3;
+const NEGLIGIBLE: f64 = 1e-15;
 /// Points that are worth a thread.
 const SHARE: usize = 4000;
 
@@ -31,7 +35,7 @@ pub fn fit(categories: &[Vec<Point>], backend: Backend, threads: usize) -> Vec<P
     let unchanged = [axis.scale, axis.centre];
     let everything = axis.sample(categories.iter().flatten());
     let loose = Prior { mean: unchanged, variance: [100.0; 2] };
-    let pooled = shrunk(everything.fit(loose, backend), unchanged);
+    let pooled = shrunk(everything.fit(loose, backend), unchanged).1;
 
     let samples = map_in_chunks(threads, categories, |points| axis.sample(points.iter()));
     let fit_each = |prior| map_in_chunks(threads, &samples, |sample| sample.fit(prior, backend));
@@ -40,21 +44,23 @@ pub fn fit(categories: &[Vec<Point>], backend: Backend, threads: usize) -> Vec<P
     let exceptions: Vec<_> = (fit_each(wide).into_iter())
         .map(|own| Exception { line: own.at, evidence: own.marginal(wide).value + odds })
         .collect();
+    // From a mean, which one exception drags along, all the others would look like exceptions.
+    let seen = exceptions.iter().zip(categories).filter(|(_, points)| !points.is_empty());
+    let start = median(seen.map(|(exception, _)| exception.line).collect(), unchanged);
 
-    let mut typical = Prior { mean: pooled, variance: [0.1; 2] };
-    for _ in 0..ROUNDS {
-        let likelihoods = fit_each(typical);
-        typical.variance = learn_variance(&likelihoods, &exceptions, typical.mean, threads);
-        let mut common = Quadratic { at: typical.mean, ..Quadratic::default() };
-        for (own, exception) in likelihoods.iter().zip(&exceptions) {
-            let marginal = own.marginal(typical);
-            common.add(marginal, exception.chance_typical(marginal.value));
-        }
-        typical.mean = shrunk(common, unchanged);
-    }
-    let lines = fit_each(typical).into_iter().zip(&exceptions).map(|(own, exception)| {
-        let chance = exception.chance_typical(own.marginal(typical).value);
-        [0, 1].map(|i| chance * own.at[i] + (1.0 - chance) * exception.line[i])
+    let likelihoods = fit_each(Prior { mean: pooled, variance: EXPANSION_VARIANCE });
+    let mut priors = threads::map(threads, variances(&TYPICAL_SPREADS), |variance| {
+        centred(Prior { mean: start, variance }, &likelihoods, &exceptions, unchanged)
+    });
+    normalise(&mut priors);
+    priors.retain(|&(probability, _)| probability > NEGLIGIBLE);
+
+    let lines = likelihoods.iter().zip(&exceptions).map(|(own, exception)| {
+        average(&priors, |prior| {
+            let (chance, line) =
+                (exception.chance_typical(own.marginal(prior).value), own.mode(prior));
+            [0, 1].map(|i| chance * line[i] + (1.0 - chance) * exception.line[i])
+        })
     });
     let is_empty = categories.iter().map(Vec::is_empty);
     let lines = lines.zip(is_empty).map(|(line, is_empty)| if is_empty { pooled } else { line });
@@ -106,37 +112,63 @@ impl Exception {
     }
 }
 
-fn learn_variance(
+/// `prior` moved to the typical categories' common line, and the log of the evidence for it.
+fn centred(
+    mut prior: Prior,
     likelihoods: &[Quadratic],
     exceptions: &[Exception],
-    mean: Pair,
-    threads: usize,
-) -> Pair {
-    posterior_mean(threads::map(threads, variances(&TYPICAL_SPREADS), |variance| {
-        let evidence = likelihoods.iter().zip(exceptions).map(|(own, exception)| {
-            exception.evidence_of_either(own.marginal(Prior { mean, variance }).value)
-        });
-        (evidence.sum(), variance)
-    }))
+    unchanged: Pair,
+) -> (f64, Prior) {
+    let mut evidence = 0.0;
+    for _ in 0..CENTRING_STEPS {
+        let mut common = Quadratic { at: prior.mean, ..Quadratic::default() };
+        let mut value = 0.0;
+        for (own, exception) in likelihoods.iter().zip(exceptions) {
+            let marginal = own.marginal(prior);
+            common.add(marginal, exception.chance_typical(marginal.value));
+            value += exception.evidence_of_either(marginal.value);
+        }
+        (evidence, prior.mean) = shrunk(Quadratic { value, ..common }, unchanged);
+    }
+    (evidence, prior)
 }
 
-/// The line that `likelihood` suggests, averaged over how far from `mean` it may be.
-fn shrunk(likelihood: Quadratic, mean: Pair) -> Pair {
+/// The log of `likelihood`, and the line that it suggests, averaged over how far from `mean` that
+/// may be.
+fn shrunk(likelihood: Quadratic, mean: Pair) -> (f64, Pair) {
     let priors = variances(&COMMON_SPREADS).map(|variance| Prior { mean, variance });
-    let lines = priors.map(|prior| (likelihood.marginal(prior).value, likelihood.mode(prior)));
-    posterior_mean(lines.collect())
+    let mut lines: Vec<_> =
+        priors.map(|p| (likelihood.marginal(p).value, likelihood.mode(p))).collect();
+    let evidence = normalise(&mut lines);
+    (evidence, average(&lines, |line| line))
 }
 
 fn variances(spreads: &[f64]) -> impl Iterator<Item = Pair> {
     spreads.iter().flat_map(|a| spreads.iter().map(move |b| [a * a, b * b]))
 }
 
-/// The mean of one candidate for each of `variances`, given each one's log-likelihood.
-fn posterior_mean(mut candidates: Vec<(f64, Pair)>) -> Pair {
+/// Turn the log-likelihoods of one candidate for each of `variances` into their probabilities, and
+/// give the log of their total.
+fn normalise<T>(candidates: &mut [(f64, T)]) -> f64 {
     candidates[0].0 += (ODDS_OF_NO_SPREAD * candidates.len() as f64).ln();
     let best = candidates.iter().map(|c| c.0).fold(f64::NEG_INFINITY, f64::max);
-    let sum = |of: &dyn Fn(Pair) -> f64| -> f64 {
-        candidates.iter().map(|&(evidence, pair)| (evidence - best).exp() * of(pair)).sum()
-    };
-    [0, 1].map(|i| sum(&|pair| pair[i]) / sum(&|_| 1.0))
+    let total = best + candidates.iter().map(|c| (c.0 - best).exp()).sum::<f64>().ln();
+    for candidate in candidates {
+        candidate.0 = (candidate.0 - total).exp();
+    }
+    total
+}
+
+fn average<T: Copy>(candidates: &[(f64, T)], of: impl Fn(T) -> Pair) -> Pair {
+    candidates.iter().fold([0.0; 2], |sum, &(probability, candidate)| {
+        let pair = of(candidate);
+        [0, 1].map(|i| sum[i] + probability * pair[i])
+    })
+}
+
+/// Of the slopes and of the biases. `casting_vote` joins an even number of them.
+fn median(mut lines: Vec<Pair>, casting_vote: Pair) -> Pair {
+    let middle = lines.len() / 2;
+    lines.resize(2 * middle + 1, casting_vote);
+    [0, 1].map(|i| lines.select_nth_unstable_by(middle, |a, b| a[i].total_cmp(&b[i])).1[i])
 }

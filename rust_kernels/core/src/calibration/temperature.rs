@@ -1,6 +1,5 @@
 //! The temperature `T` that gives `sigmoid(logit / T)`, clamped, the greatest likelihood.
 
-use super::anchor::Anchors;
 use crate::math::exp_nonpositive;
 use crate::simd::Backend;
 use crate::threads;
@@ -13,6 +12,12 @@ const LANES: usize = 8;
 const BLOCK: usize = 1000;
 /// Rows that are worth a thread.
 const SHARE: usize = 64 * BLOCK;
+
+#[derive(Clone, Copy)]
+pub struct Anchors<'a> {
+    pub logits: &'a [f64],
+    pub labels: &'a [f64],
+}
 
 pub struct Search<'a> {
     pub anchors: Anchors<'a>,
