@@ -63,7 +63,7 @@ class Column(_message.Message):
     def __init__(self, numbers: _Optional[_Iterable[float]] = ..., integers: _Optional[_Iterable[int]] = ..., booleans: _Optional[_Iterable[bool]] = ..., texts: _Optional[_Iterable[str]] = ..., name: _Optional[str] = ..., nulls: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ScoreResponse(_message.Message):
-    __slots__ = ("score", "probability", "class_index", "flags", "contributions", "reason_features", "reason_regions", "reason_amounts", "id", "error", "rows", "features", "reasons", "classes", "missing", "unseen", "version", "digest", "calibrator_revision")
+    __slots__ = ("score", "probability", "class_index", "flags", "contributions", "reason_features", "reason_regions", "reason_amounts", "id", "error", "rows", "features", "reasons", "classes", "missing", "unseen", "version", "digest", "calibrator_revision", "warning")
     SCORE_FIELD_NUMBER: _ClassVar[int]
     PROBABILITY_FIELD_NUMBER: _ClassVar[int]
     CLASS_INDEX_FIELD_NUMBER: _ClassVar[int]
@@ -83,6 +83,7 @@ class ScoreResponse(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     CALIBRATOR_REVISION_FIELD_NUMBER: _ClassVar[int]
+    WARNING_FIELD_NUMBER: _ClassVar[int]
     score: _containers.RepeatedScalarFieldContainer[float]
     probability: _containers.RepeatedScalarFieldContainer[float]
     class_index: _containers.RepeatedScalarFieldContainer[int]
@@ -102,7 +103,8 @@ class ScoreResponse(_message.Message):
     version: int
     digest: str
     calibrator_revision: int
-    def __init__(self, score: _Optional[_Iterable[float]] = ..., probability: _Optional[_Iterable[float]] = ..., class_index: _Optional[_Iterable[int]] = ..., flags: _Optional[_Iterable[int]] = ..., contributions: _Optional[_Iterable[float]] = ..., reason_features: _Optional[_Iterable[int]] = ..., reason_regions: _Optional[_Iterable[int]] = ..., reason_amounts: _Optional[_Iterable[float]] = ..., id: _Optional[str] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., rows: _Optional[int] = ..., features: _Optional[int] = ..., reasons: _Optional[int] = ..., classes: _Optional[_Iterable[_Union[Scalar, _Mapping]]] = ..., missing: _Optional[_Iterable[_Union[FeatureCount, _Mapping]]] = ..., unseen: _Optional[_Iterable[_Union[FeatureCount, _Mapping]]] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., calibrator_revision: _Optional[int] = ...) -> None: ...
+    warning: str
+    def __init__(self, score: _Optional[_Iterable[float]] = ..., probability: _Optional[_Iterable[float]] = ..., class_index: _Optional[_Iterable[int]] = ..., flags: _Optional[_Iterable[int]] = ..., contributions: _Optional[_Iterable[float]] = ..., reason_features: _Optional[_Iterable[int]] = ..., reason_regions: _Optional[_Iterable[int]] = ..., reason_amounts: _Optional[_Iterable[float]] = ..., id: _Optional[str] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., rows: _Optional[int] = ..., features: _Optional[int] = ..., reasons: _Optional[int] = ..., classes: _Optional[_Iterable[_Union[Scalar, _Mapping]]] = ..., missing: _Optional[_Iterable[_Union[FeatureCount, _Mapping]]] = ..., unseen: _Optional[_Iterable[_Union[FeatureCount, _Mapping]]] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., calibrator_revision: _Optional[int] = ..., warning: _Optional[str] = ...) -> None: ...
 
 class FeatureCount(_message.Message):
     __slots__ = ("feature", "count")

@@ -57,6 +57,8 @@ class Core:
             return scores, encode(scores)
 
         try:
+            if served.warning and options.strict:
+                raise Refusal(StatusCode.UNAVAILABLE, served.warning)
             size = self._admit(call, batch, options, len(model.schema))
             if size <= SMALL_BYTES or (
                 size <= _BRIEF_BYTES and self.admission.open_calls <= _FEW_CALLS
