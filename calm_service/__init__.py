@@ -5,6 +5,7 @@ Public are the names in `__all__` here, in `calm_service.engine`, and in
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -38,13 +39,20 @@ if TYPE_CHECKING:
     from calm_service.model.rules import Partition as Partition
     from calm_service.model.rules import Rule as Rule
     from calm_service.model.schema import Feature as Feature
+    from calm_service.model.summary import FeatureSummary as FeatureSummary
+    from calm_service.model.summary import Summary as Summary
     from calm_service.model.terms import FeatureTerms as FeatureTerms
     from calm_service.model.terms import ModelTerms as ModelTerms
     from calm_service.offline.files import score_files as score_files
+    from calm_service.offline.summary import JobSummary as JobSummary
     from calm_service.scoring.model import Model as Model
     from calm_service.scoring.model import load as load
     from calm_service.scoring.scores import Reasons as Reasons
     from calm_service.scoring.scores import Scores as Scores
+    from calm_service.wire.description import ModelInfo as ModelInfo
+    from calm_service.wire.feedback import CalibrationState as CalibrationState
+    from calm_service.wire.feedback import CategoryState as CategoryState
+    from calm_service.wire.feedback import FeedbackReceipt as FeedbackReceipt
 
 # Each name is imported on first use, so that a program pays only for what it touches.
 _HOMES = {
@@ -73,14 +81,19 @@ _HOMES = {
     ),
     "importers": ("import_model",),
     "client": ("AsyncClient", "Client", "RemoteError"),
+    "model.summary": ("FeatureSummary", "Summary"),
+    "wire.description": ("ModelInfo",),
+    "wire.feedback": ("CalibrationState", "CategoryState", "FeedbackReceipt"),
+    "offline.summary": ("JobSummary",),
     "offline.files": ("score_files",),
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 
 __all__ = sorted(_HOME_OF)
+__version__: str
 
 
-def __getattr__(name: str) -> object:
+def _look_up(name: str) -> object:
     if name == "__version__":
         return import_module("importlib.metadata").version("calm-service")
     if name not in _HOME_OF:
@@ -90,4 +103,11 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    # `help` looks up every name here, and would stop at one whose extra is missing.
+    can_fit = all(map(find_spec, ("sklearn", "pandas")))
+    return [name for name in __all__ if can_fit or _HOME_OF[name] != "engine"]
+
+
+# A type checker that saw it would take any misspelt name for an export.
+if not TYPE_CHECKING:
+    __getattr__ = _look_up

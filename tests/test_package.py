@@ -28,3 +28,8 @@ def test_scoring_and_serving_load_no_extra():
 def test_a_missing_extra_names_its_install_command():
     with pytest.raises(ImportError, match=r'pip install "\.\[plot\]"'), needs_extra("plot"):
         __import__("a_package_that_is_absent")
+
+
+def test_help_works_without_the_extras():
+    program = "import sys; sys.modules['sklearn'] = None; import calm_service; help(calm_service)"
+    assert "score_files" in subprocess.check_output([sys.executable, "-c", program], text=True)
