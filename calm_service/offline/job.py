@@ -166,6 +166,8 @@ def _naming_output(name: str) -> Iterator[None]:
         yield
     except BrokenPipeError:
         raise
+    except pa.ArrowNotImplementedError as error:  # For a kept column of a rare type.
+        raise CalmError(f"{name} cannot be written: {error}") from None
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else error
         raise CalmError(f"{name} cannot be written: {reason}") from None

@@ -5,9 +5,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from calm_service.offline.summary import JobSummary
-from calm_service.offline.workspace import VERSION, Workspace
+from calm_service.offline.workspace import Workspace
 
 _NAME = "_SUCCESS"
+_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ def read_manifest(folder: Path, workspace: Workspace) -> dict[Path, Entry]:
         manifest = json.loads(path.read_bytes())
         return {
             file: Entry(item["origin"], item["key"], JobSummary(**item["summary"]))
-            for name, item in (manifest["files"] if manifest["version"] == VERSION else {}).items()
+            for name, item in (manifest["files"] if manifest["version"] == _VERSION else {}).items()
             if folder in (file := (folder / name).resolve()).parents
             and _state(file) == item["state"]
         }
@@ -58,7 +59,7 @@ def publish(
         for path, entry in entries.items()
     }
     draft = workspace.folder / "manifest"
-    draft.write_text(json.dumps({"version": VERSION, "files": files}))
+    draft.write_text(json.dumps({"version": _VERSION, "files": files}))
     draft.replace(folder / _NAME)
     return JobSummary(removed_files=len(gone | replaced), other_files=len(staying))
 

@@ -18,7 +18,7 @@ from calm_service.scoring.scores import Scores
 from calm_service.tables.blocks import Block, Selection
 from calm_service.tables.coding import bad_rows
 from calm_service.tables.columns import folded
-from calm_service.tables.files import naming_file, numeric_names, read_blocks
+from calm_service.tables.files import naming_file, read_blocks, word_names
 from calm_service.tables.number_marks import as_written
 from calm_service.tables.options import TableOptions
 from calm_service.tables.sources import Source
@@ -47,7 +47,9 @@ class Pipeline:
     @property
     def selection(self) -> Selection:
         levels = [f.name for f in self.scorer.schema if f.levels and f.name not in self.keep]
-        return Selection(self.scorer.input_names, self.keep, repeating=tuple(levels))
+        names = self.scorer.input_names
+        words = word_names(self.scorer.schema, (*names, *self.keep))
+        return Selection(names, self.keep, words=words, repeating=tuple(levels))
 
     def run(
         self,
@@ -63,10 +65,7 @@ class Pipeline:
         blocks = read_blocks(source, self.options, self.selection)
         summary = JobSummary(files=1)
         with ThreadPoolExecutor(1) as reading, ThreadPoolExecutor(_SCORING_THREADS) as scoring:
-            work = (
-                scoring.submit(self._scored, source, block, self._inputs(source, block))
-                for block in blocks
-            )
+            work = (scoring.submit(self._scored, source, block) for block in blocks)
             pending = deque(reading.submit(next, work, None) for _ in range(_BLOCKS_AHEAD))
             while (future := pending.popleft().result()) is not None:
                 scored = future.result()
@@ -81,15 +80,8 @@ class Pipeline:
                 progress(source, scored.block.progress)
         return summary
 
-    def _inputs(self, source: Source, block: Block) -> pa.Table:
-        """Runs in the file's order, since earlier rows settle its decimal mark."""
-        inputs = block.cells.select(self.scorer.input_names)
-        if block.marks is None:
-            return inputs
-        with naming_file(source.name, block.first_row):
-            return block.marks.plain(inputs, numeric_names(self.scorer.schema))
-
-    def _scored(self, source: Source, block: Block, inputs: pa.Table) -> _Scored:
+    def _scored(self, source: Source, block: Block) -> _Scored:
+        inputs = block.plain.select(self.scorer.input_names)
         errors = {row: InputError(broken.reason, row) for row, broken in block.broken.items()}
         with naming_file(source.name, block.first_row):
             scores = None if errors else self._scores_unless_bad(inputs)

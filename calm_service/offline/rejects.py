@@ -39,3 +39,5 @@ def _spelled(cell: pa.Scalar) -> str | None:
         return str(cell.as_py()) if cell.is_valid else None
     except UnicodeDecodeError as error:
         return error.object.decode(errors="backslashreplace")
+    except (OverflowError, ValueError):  # A date or a time that Python's own types cannot hold.
+        return str(cell.cast(pa.string()))

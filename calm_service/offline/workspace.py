@@ -1,7 +1,7 @@
 """The hidden folder in which a job keeps its finished parts until all are there.
 
-A part is named by a key, which covers the model, the settings and the input file's state. Its
-summary is written last, and marks it as finished.
+A part is named by a key, which covers the release, the model, the settings and the input file's
+state. Its summary is written last, and marks it as finished.
 """
 
 import fcntl
@@ -12,14 +12,13 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 
+import calm_service
 from calm_service.errors import CalmError
 from calm_service.offline.summary import JobSummary
 from calm_service.tables.sources import Source
-
-# Part of every key, so that what another version left behind is never taken for finished.
-VERSION = 1
 
 
 def part_key(source: Source, settings: object) -> str:
@@ -29,8 +28,14 @@ def part_key(source: Source, settings: object) -> str:
     state = (str(Path(source.path).absolute()), source.size, source.modified, changed)
     if not is_local and (source.filesystem is None or source.modified is None):
         return os.urandom(16).hex()  # Nothing says that it is the same as last time.
-    facts = (VERSION, source.name, source.partition, state, settings)
+    facts = (_release(), source.name, source.partition, state, settings)
     return hashlib.sha256(repr(facts).encode(errors="replace")).hexdigest()[:32]
+
+
+@cache
+def _release() -> object:
+    """Another may read or score a file differently, so its work is done again."""
+    return calm_service.__version__
 
 
 class Workspace:
@@ -52,7 +57,7 @@ class Workspace:
     def finished(self, key: str) -> JobSummary | None:
         try:
             summary = JobSummary(**json.loads((self.folder / f"{key}.done").read_bytes()))
-        except (FileNotFoundError, ValueError):
+        except (FileNotFoundError, ValueError, TypeError):
             return None
         whole = self.rows(key).exists() and (not summary.rejected or self.rejects(key).exists())
         return summary if whole else None

@@ -5,7 +5,7 @@ import io
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +29,7 @@ class Form:
 
     format: str
     compression: str | None = None
-    separator: str = ","
+    extension: str = ""
     verbatim: bool = False
 
     @classmethod
@@ -37,7 +37,7 @@ class Form:
         _, extension, compression = split_name(name)
         if compression and format == "parquet":
             raise InputError(f"{name}: Parquet is compressed already, so end its name in .parquet")
-        return cls(format, compression, "\t" if extension == ".tsv" else ",", verbatim)
+        return cls(format, compression, extension, verbatim)
 
 
 class TableWriter:
@@ -65,16 +65,14 @@ class TableWriter:
 
 class _CsvWriter(TableWriter):
     def _start(self, schema: pa.Schema) -> None:
-        for field in schema:
-            if pa.types.is_nested(field.type):
-                raise InputError(f"CSV cannot hold {quoted(field.name)}, which is {field.type}")
+        self._separator = "\t" if self._form.extension == ".tsv" else ","
         header = io.StringIO()
         names = self._safe(text_array(schema.names)).to_pylist()
-        csv.writer(header, delimiter=self._form.separator).writerow(names)
+        csv.writer(header, delimiter=self._separator).writerow(names)
         self._sink.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
 
     def _write(self, table: pa.Table) -> None:
-        for batch in _bytes_as_text(table).to_batches():
+        for batch in _spelled(table, _is_number).to_batches():
             batch = pa.record_batch(list(map(self._safe, batch.columns)), batch.schema.names)
             try:
                 text = self._text(batch, "none")
@@ -84,18 +82,14 @@ class _CsvWriter(TableWriter):
 
     def _text(self, batch: pa.RecordBatch, quoting: str) -> pa.Buffer:
         options = pyarrow.csv.WriteOptions(
-            include_header=False, delimiter=self._form.separator, quoting_style=quoting
+            include_header=False, delimiter=self._separator, quoting_style=quoting
         )
         text = pa.BufferOutputStream()
         pyarrow.csv.write_csv(batch, text, options)
         return text.getvalue()
 
     def _safe(self, column: pa.Array) -> pa.Array:
-        if pa.types.is_primitive(column.type):
-            return column
-        if column.type != pa.string():
-            column = column.cast(pa.string())
-        if not self._form.verbatim:
+        if column.type == pa.string() and not self._form.verbatim:
             column, count = defused(column)
             self.escaped += count
         return column
@@ -104,7 +98,7 @@ class _CsvWriter(TableWriter):
 class _JsonLinesWriter(TableWriter):
     def _write(self, table: pa.Table) -> None:
         encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
-        for batch in _bytes_as_text(table).to_batches(4096):
+        for batch in _spelled(table, _is_json).to_batches(4096):
             rows = (encode(_without_nan(row)) + "\n" for row in batch.to_pylist())
             self._sink.write("".join(rows).encode())
 
@@ -143,7 +137,10 @@ class _ArrowWriter(TableWriter):
                 for f in schema
             ]
         )
-        self._file = self._closing.enter_context(pa.ipc.new_file(self._sink, self._schema))
+        # The file format is read from its end, which a compressed file does not allow.
+        is_stream = self._form.extension == ".arrows" or self._form.compression
+        new = pa.ipc.new_stream if is_stream else pa.ipc.new_file
+        self._file = self._closing.enter_context(new(self._sink, self._schema))
 
     def _write(self, table: pa.Table) -> None:
         self._file.write_table(_conformed(table, self._schema))
@@ -193,14 +190,27 @@ def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
         return None
 
 
-def _bytes_as_text(table: pa.Table) -> pa.Table:
-    for index, field in enumerate(table.schema):
-        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-        if "binary" in str(kind) and not pa.types.is_nested(kind):
-            try:
-                table = table.set_column(index, field.name, table[index].cast(pa.string()))
-            except pa.ArrowInvalid:
-                raise InputError(f"{quoted(field.name)} is not text: write Parquet") from None
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_())
+
+
+def _is_json(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return _is_number(kind) or bool(pa.types.is_nested(kind))
+
+
+def _spelled(table: pa.Table, is_held: Callable[[pa.DataType], bool]) -> pa.Table:
+    """`table`, with text in the place of each type that a format does not hold."""
+    for index, (field, column) in enumerate(zip(table.schema, table.columns, strict=True)):
+        if is_held(field.type) or field.type == pa.string():
+            continue
+        try:
+            if isinstance(field.type, pa.BaseExtensionType):  # A cast would give a UUID's bytes.
+                column = text_array([v if v is None else str(v) for v in column.to_pylist()])
+            table = table.set_column(index, field.name, column.cast(pa.string()))
+        except pa.ArrowException:
+            reason = f"{quoted(field.name)} is not text, but {field.type}: write Parquet"
+            raise InputError(reason) from None
     return table
 
 
@@ -208,7 +218,7 @@ def _without_nan(value: Any) -> Any:
     """JSON has no NaN and no infinity."""
     if isinstance(value, dict):
         return {key: _without_nan(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return list(map(_without_nan, value))
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)

@@ -1,5 +1,6 @@
 """What a reader of any format is asked for, and what it gives."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,9 @@ import pyarrow as pa
 
 from calm_service.errors import InputError, quoted
 from calm_service.tables.columns import folded, match_names
-from calm_service.tables.number_marks import NumberMarks
+
+# What pandas calls an index that has no name.
+_INDEX = re.compile(r"__index_level_\d+__")
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Selection:
     """Matched one by one, since one may be an input in another spelling."""
     others: bool = False
     """Whether every other column that has a name is read too, all in the file's order."""
+    words: tuple[str, ...] = ()
+    """Columns that are not read as numbers, and so say nothing of the decimal mark."""
     repeating: tuple[str, ...] = ()
     """Columns whose text may come back dictionary-encoded, which is quicker to read and match."""
     partition: tuple[str, ...] = ()
@@ -38,9 +43,12 @@ class Selection:
         found += [(name, match_names(available, [name])[0]) for name in self.extra]
         picked = {name: index for name, index in found if index < len(names)}
         if not self.others:
+            if not picked:  # A table of no columns cannot say how many rows it has.
+                raise InputError("its folders give every column that is wanted: --keep one more")
             return picked
         taken = set(picked.values())
-        rest = [(n.strip(), i) for i, n in enumerate(names) if n.strip() and i not in taken]
+        taken.update(i for i, n in enumerate(names) if not n.strip() or _INDEX.fullmatch(n))
+        rest = [(n.strip(), i) for i, n in enumerate(names) if i not in taken]
         columns = sorted([*picked.items(), *rest], key=lambda column: column[1])
         for name, count in Counter(name for name, _ in columns).items():
             if count > 1:
@@ -65,8 +73,15 @@ class Block:
     """By place in `cells`, where such a row is all null."""
     blank_rows: int = 0
     """How many were left out."""
-    marks: NumberMarks | None = None
-    """How the file writes numbers, if it is one that holds only text."""
+    numbers: dict[str, pa.ChunkedArray] = field(default_factory=dict)
+    """The text columns that have other marks than a decimal point, rewritten with that alone."""
     first_row: int = 0
     progress: float = 0.0
     """The share of the file read so far, where that is known."""
+
+    @property
+    def plain(self) -> pa.Table:
+        """`cells`, with numbers as the kernels read them."""
+        if not self.numbers:
+            return self.cells
+        return pa.table({n: self.numbers.get(n, self.cells[n]) for n in self.cells.column_names})

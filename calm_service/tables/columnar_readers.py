@@ -41,6 +41,7 @@ def read_parquet(source: Source, _: TableOptions, selection: Selection) -> Itera
             # A buffer makes it read page by page, not a whole row group at once.
             buffer_size=1 << 16,
             pre_buffer=False,
+            page_checksum_verification=True,
         )
         rows = min(_block_rows(picked), _BLOCK_BYTES // _row_bytes(file.metadata, columns) + 1)
         for batch in file.iter_batches(rows, columns=columns, use_threads=False):
@@ -89,5 +90,14 @@ def _row_bytes(metadata: Any, columns: list[str]) -> int:
 
 
 def _block(table: pa.Table, picked: dict[str, str], progress: float) -> Block:
-    cells = table.select(list(picked.values())).rename_columns(list(picked))
-    return Block(cells.replace_schema_metadata(), progress=progress)
+    columns = map(_without_views, table.select(list(picked.values())).columns)
+    return Block(pa.table(list(columns), list(picked)), progress=progress)
+
+
+def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Polars writes text as views, from which pyarrow can take no rows."""
+    kind = column.type
+    if pa.types.is_dictionary(kind) and kind.value_type == pa.string_view():
+        return column.cast(pa.dictionary(kind.index_type, pa.large_string(), kind.ordered))
+    plain = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+    return column.cast(plain[kind.id]) if kind.id in plain else column

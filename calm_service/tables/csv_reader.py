@@ -23,7 +23,7 @@ from calm_service.tables.number_marks import NumberMarks
 from calm_service.tables.options import TableOptions
 from calm_service.tables.sources import Source
 from calm_service.tables.text_arrays import text_array
-from calm_service.tables.text_lines import ROW_LIMIT, TOO_LONG, TextLines, open_text
+from calm_service.tables.text_lines import ROW_LIMIT, TextLines, open_text
 
 _HEAD_LINES = 100
 
@@ -41,7 +41,9 @@ def read_csv(source: Source, options: TableOptions, selection: Selection) -> Ite
         text = text[sum(map(len, head[: layout.first_line])) :]
         while True:
             block = splitter.regular(text) or splitter.careful(text, file)
-            yield replace(block, marks=marks, progress=file.progress)
+            names = (name for name in block.cells.column_names if name not in selection.words)
+            numbers = marks.plain({name: block.cells[name] for name in names})
+            yield replace(block, numbers=numbers, progress=file.progress)
             if not (text := file.block()):
                 return
 
@@ -52,7 +54,8 @@ def _picked(layout: Layout, selection: Selection) -> dict[str, int]:
     except InputError as error:
         if len(layout.names) > 1:
             raise
-        raise InputError(f"{error.reason}; if the file has more, give its --separator") from None
+        advice = "if the file has more, give its --separator, or --skip the lines above them"
+        raise InputError(f"{error.reason}; {advice}") from None
 
 
 class Splitter:
@@ -76,7 +79,7 @@ class Splitter:
         ends = _line_ends(data)
         if self._has_blank_row(data, ends):
             return None
-        read = sorted({str(index) for index in self._picked.values()} or {"0"})
+        read = sorted({str(index) for index in self._picked.values()})
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
@@ -118,12 +121,14 @@ class Splitter:
     def careful(self, text: str, file: TextLines) -> Block:
         """The rows that start in `text`. The last may go on in `file`."""
         lines = list(io.StringIO(text, newline=""))
-        count = len(lines)
+        start, count = 0, len(lines)
 
         def supply() -> Iterator[str]:
             yield from lines[:count]
-            for line in iter(file.line, ""):
+            begun = sum(map(len, lines[start:]))
+            while line := file.line(begun):
                 lines.append(line)
+                begun += len(line)
                 yield line
             yield "\n"  # So that a quote left open in the file's last line spans two.
 
@@ -133,8 +138,8 @@ class Splitter:
         while (start := reader.line_num) < count:
             try:
                 cells = next(reader)
-            except csv.Error:
-                raise InputError(f"a quote is not closed, or {TOO_LONG}", len(rows)) from None
+            except InputError as error:
+                raise InputError(error.reason, len(rows)) from None
             raw = lines[start : reader.line_num]
             if reader.line_num > start + 1:
                 self._check_quotes(raw, len(rows))

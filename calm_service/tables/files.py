@@ -1,17 +1,19 @@
 """Reading table files: the one way in for every command."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib import import_module
 
 import pyarrow as pa
 
 from calm_service.errors import InputError
 from calm_service.model.schema import Schema
 from calm_service.tables.blocks import Block, Selection
+from calm_service.tables.columnar_readers import read_arrow, read_parquet
 from calm_service.tables.columns import folded, match_names
+from calm_service.tables.csv_reader import read_csv
+from calm_service.tables.json_reader import read_json_lines
 from calm_service.tables.number_marks import as_written
 from calm_service.tables.options import TableOptions
 from calm_service.tables.sources import (
@@ -25,13 +27,7 @@ from calm_service.tables.sources import (
 )
 from calm_service.tables.text_arrays import is_text, text_array
 
-# Each is imported when first used.
-_READERS = {
-    "csv": ("csv_reader", "read_csv"),
-    "jsonl": ("json_reader", "read_json_lines"),
-    "parquet": ("columnar_readers", "read_parquet"),
-    "arrow": ("columnar_readers", "read_arrow"),
-}
+_READERS = {"csv": read_csv, "jsonl": read_json_lines, "parquet": read_parquet, "arrow": read_arrow}
 
 
 class FileError(InputError):
@@ -68,9 +64,7 @@ def format_of(source: Source, options: TableOptions) -> str:
 
 def read_blocks(source: Source, options: TableOptions, selection: Selection) -> Iterator[Block]:
     """A file's selected columns, untyped, in blocks of a few megabytes."""
-    module, function = _READERS[format_of(source, options)]
-    read: Callable[[Source, TableOptions, Selection], Iterator[Block]]
-    read = getattr(import_module(f"{__package__}.{module}"), function)
+    read = _READERS[format_of(source, options)]
     blocks = read(source, options, replace(selection, partition=tuple(source.partition)))
     first_row = 0
     while True:
@@ -100,8 +94,13 @@ def _with_partition(cells: pa.Table, source: Source, selection: Selection) -> pa
     return cells
 
 
-def numeric_names(schema: Schema) -> list[str]:
+def _numeric_names(schema: Schema) -> list[str]:
     return [f.name for f in schema if f.kind in ("number", "numeric_level")]
+
+
+def word_names(schema: Schema, names: Sequence[str]) -> tuple[str, ...]:
+    """Those of `names` that are not numeric features."""
+    return tuple(sorted(set(names).difference(_numeric_names(schema))))
 
 
 def read_table(
@@ -116,28 +115,31 @@ def read_table(
     """A whole file, glob or folder. Columns that are asked for come back under the names given.
 
     With a `schema`, those are its features, typed by it, and then `extra`. Without one they are
-    all but `drop`. A CSV column that is no feature has its type inferred, and may mix numbers
-    with other text only if it is in `categorical`.
+    all but `drop`. A column of a text file that is no feature has its type inferred, and may
+    mix numbers with other text only if it is in `categorical`.
     """
-    features = [feature.name for feature in schema or ()]
-    selection = Selection(tuple(features), (*extra, *categorical, *drop), others=schema is None)
-    written: list[pa.Table] = []
-    plain, starts, untyped, rows = [], {}, set[str](), 0
+    features = tuple(feature.name for feature in schema or ())
+    words = word_names(schema or (), (*features, *drop))
+    selection = Selection(features, (*extra, *categorical, *drop), schema is None, words)
+    written, plain = list[pa.Table](), list[pa.Table]()
+    starts, untyped, rows = {}, set[str](), 0
     for source in find_sources(path):
-        cells, block = _whole_file(source, options, selection)
-        cells = cells.drop_columns(list(dict.fromkeys(drop)))
-        guessed = [name for name in cells.column_names if name not in features]
-        untyped.update(n for n in guessed if block.marks or n in source.partition)
-        written.append(cells)
         starts[rows] = source.name
-        rows += len(cells)
-        with naming_file(source.name):
-            numbers = numeric_names(schema or ()) + guessed
-            plain.append(block.marks.plain(cells, numbers) if block.marks else cells)
+        is_typed = format_of(source, options) in ("parquet", "arrow")
+        for block in read_blocks(source, options, selection):
+            for row, broken in block.broken.items():
+                raise FileError(broken.reason, block.first_row + row, None, source.name)
+            names = [name for name in block.cells.column_names if name not in drop]
+            untyped.update(n for n in names if not is_typed or n in source.partition)
+            # JSON's types may change from line to line, so it is typed as CSV is.
+            text = pa.schema((name, pa.string()) for name in names)
+            for tables, table in ((written, block.cells), (plain, block.plain)):
+                tables.append(table.select(names) if is_typed else table.select(names).cast(text))
+            rows += len(block.cells)
     with naming_file(path):
         cells, numbers_plain = _joined(written), _joined(plain)
     try:
-        return _typed(cells, numbers_plain, schema or (), untyped, categorical)
+        return _typed(cells, numbers_plain, schema or (), untyped.difference(features), categorical)
     except InputError as error:
         start = max(start for start in starts if start <= (error.row or 0))
         with naming_file(starts[start], -start):
@@ -146,37 +148,23 @@ def read_table(
 
 def read_row(path: Location, options: TableOptions, schema: Schema, row: int) -> pa.Table:
     """One row of what `read_table` gives. No other row need be sound, and later ones go unread."""
-    selection, passed = Selection(tuple(feature.name for feature in schema)), 0
+    features = tuple(feature.name for feature in schema)
+    selection, passed = Selection(features, words=word_names(schema, features)), 0
     for source in find_sources(path):
         for block in read_blocks(source, options, selection):
-            cells, at = block.cells, row - passed
-            with naming_file(source.name, block.first_row):
-                # Earlier blocks go through this too, since they settle the decimal mark.
-                plain = block.marks.plain(cells, numeric_names(schema)) if block.marks else cells
-                if at in block.broken:
-                    raise InputError(block.broken[at].reason, at)
-            if at < len(cells):
-                cells, plain = cells.slice(at, 1), plain.slice(at, 1)
+            at = row - passed
+            if at < len(block.cells):
+                cells, plain = block.cells.slice(at, 1), block.plain.slice(at, 1)
                 with naming_file(source.name, block.first_row + at):
+                    if at in block.broken:
+                        raise InputError(block.broken[at].reason, 0)
                     try:
                         return _typed(cells, plain, schema, set(), ())
                     except InputError as error:
                         raise as_written(error, cells, plain) from None
-            passed += len(cells)
+            passed += len(block.cells)
     with naming_file(path):
         raise InputError(f"there is no row {row + 1}: the last is row {passed}")
-
-
-def _whole_file(
-    source: Source, options: TableOptions, selection: Selection
-) -> tuple[pa.Table, Block]:
-    tables = []
-    for block in read_blocks(source, options, selection):
-        for row, broken in block.broken.items():
-            raise FileError(broken.reason, block.first_row + row, None, source.name)
-        tables.append(block.cells)
-    with naming_file(source.name):
-        return _joined(tables), block
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:
@@ -193,7 +181,7 @@ def _typed(
 ) -> pa.Table:
     from calm_service.tables.text_typing import as_numbers, inferred
 
-    numbers, columns = numeric_names(schema), {}
+    numbers, columns = _numeric_names(schema), {}
     for name, column in zip(cells.column_names, cells.columns, strict=True):
         if is_text(column.type) and name in numbers:
             column = as_numbers(name, plain[name])

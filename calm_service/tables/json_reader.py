@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -49,10 +50,9 @@ def _regular(text: str, schema: pa.Schema, picked: dict[str, str]) -> Block | No
         return None
     if len(table) != lines:
         return None
-    # pyarrow reads a key in another case as absent.
-    if gaps := [f'"{key}"' for key in schema.names if table[key].null_count]:
-        lowered = text.lower()
-        if any(lowered.count(key.lower()) != text.count(key) for key in gaps):
+    # pyarrow reads a key in another case, or padded, as absent.
+    for key in (key for key in schema.names if table[key].null_count):
+        if set(re.findall(rf'(?i)"( *{re.escape(key.strip())} *)"\s*:', text)) - {key}:
             return None
     return Block(table.select(list(picked.values())).rename_columns(list(picked)))
 

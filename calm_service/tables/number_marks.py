@@ -1,14 +1,12 @@
 """Decimal commas and thousands marks in the text of numbers."""
 
 import re
-from collections.abc import Iterable
 
 import pyarrow as pa
 
 from calm_service.errors import InputError, quoted
 from calm_service.tables.columns import folded
 from calm_service.tables.options import TableOptions
-from calm_service.tables.text_arrays import holds_any
 
 _SPACES = " \u00a0\u202f"
 NUMBER_LIKE = (
@@ -31,20 +29,18 @@ class NumberMarks:
         if self._decimal is None and separator == ",":
             self._decimal = "."
 
-    def plain(self, cells: pa.Table, names: Iterable[str]) -> pa.Table:
-        """`cells`, with the named columns' numbers written with a point and nothing else."""
-        names = [name for name in names if cells[name].type == pa.string()]
+    def plain(self, columns: dict[str, pa.ChunkedArray]) -> dict[str, pa.ChunkedArray]:
+        """The columns' numbers written with a point and nothing else, unless they are already."""
         if self._decimal is None:
-            self._settle({name: cells[name] for name in names if holds_any(cells[name], b".,")})
-        for name in names:
-            column = cells[name]
+            self._settle({name: text for name, text in columns.items() if _has_mark(text)})
+        plain = {}
+        for name, text in columns.items():
             if self._thousands:
-                column = self._ungrouped(column, self._thousands)
+                plain[name] = text = self._ungrouped(text, self._thousands)
             if self._decimal == ",":
                 # A point becomes a comma, so that 1.234 is refused and not read as a fraction.
-                column = pa.chunked_array(map(_swap_marks, column.chunks), pa.string())
-            cells = cells.set_column(cells.schema.get_field_index(name), name, column)
-        return cells
+                plain[name] = pa.chunked_array(map(_swap_marks, text.chunks), pa.string())
+        return plain
 
     def _settle(self, columns: dict[str, pa.ChunkedArray]) -> None:
         if not columns:
@@ -99,6 +95,12 @@ def as_written(error: InputError, cells: pa.Table, plain: pa.Table) -> InputErro
     elif folded(written) == folded(error.column or ""):
         reason += "; this row looks like a header"
     return InputError(reason, error.row, error.column)
+
+
+def _has_mark(text: pa.ChunkedArray) -> bool:
+    """A quick look at the bytes. It may see cells that were sliced away."""
+    texts = (chunk.buffers()[2].to_pybytes() for chunk in text.chunks if len(chunk))
+    return any(b"." in data or b"," in data for data in texts)
 
 
 def _swap_marks(text: pa.Array) -> pa.Array:

@@ -34,6 +34,8 @@ EXTENSIONS = {
 }
 UNSUPPORTED = (".xlsx", ".xls", ".ods", ".zip", ".xz", ".7z")
 _WILDCARD = re.compile(r"[*?\[]")
+# As Spark has it: a partition's key may start with an underscore.
+_HIDDEN = re.compile(r"\.|_[^=]*$|.*\._COPYING_$")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -120,7 +122,7 @@ def _at(text: str) -> list[Source]:
         return [Source(text, str(path), str(path), None, status.st_size, status.st_mtime_ns)]
     try:
         sources = sorted(_listed(text), key=_natural_order)
-    except pa.ArrowException as error:
+    except (pa.ArrowException, OSError) as error:
         raise InputError(f"{text}: {error}") from None
     if not sources:
         raise InputError(f"{text}: there is no such file, nor any file in such a folder")
@@ -131,10 +133,12 @@ def _listed(text: str) -> Iterator[Source]:
     from pyarrow import fs  # Slow to import, and one local file does without it.
 
     is_uri = "://" in text
+    if is_uri and "?" in text and "=" not in text.partition("?")[2]:
+        raise InputError(f"{text}: in a URI, ? begins the options; write %3F for the wildcard")
     filesystem, path = fs.FileSystem.from_uri(text if is_uri else Path(text).absolute())
-    found = filesystem.get_file_info(path)
     remote = None if isinstance(filesystem, fs.LocalFileSystem) else filesystem
     origin = text if remote else path
+    found = filesystem.get_file_info(path)
     if found.is_file:
         yield Source(text, path, origin, remote, found.size, found.mtime_ns)
         return
@@ -142,26 +146,30 @@ def _listed(text: str) -> Iterator[Source]:
     while _WILDCARD.search(str(folder)) and found.type != fs.FileType.Directory:
         folder, pattern = folder.parent, [folder.name, *pattern]
         found = filesystem.get_file_info(str(folder))
-    shown = text.rstrip("/").split("/")
+    shown = (text.partition("?")[0] if is_uri else text).rstrip("/").split("/")
     shown = shown[: len(shown) - len(pattern)]
 
-    selector = fs.FileSelector(str(folder), allow_not_found=True, recursive=True)
-    for entry in filesystem.get_file_info(selector):
-        parts = PurePosixPath(entry.path).relative_to(folder).parts
-        if any(part.startswith((".", "_")) and "=" not in part for part in parts):
-            continue
-        if entry.is_file and _matches(parts, pattern):
-            name, relative = "/".join([*shown, *parts]), "/".join(parts)
-            yield Source(name, entry.path, origin, remote, entry.size, entry.mtime_ns, relative)
+    # A folder at a time: a recursive listing would enter those that the glob rules out.
+    folders = [str(folder)]
+    while folders:
+        for entry in filesystem.get_file_info(fs.FileSelector(folders.pop(), allow_not_found=True)):
+            parts = PurePosixPath(entry.path).relative_to(folder).parts
+            if _HIDDEN.match(parts[-1]) or not _matches(parts, pattern, entry.is_file):
+                continue
+            if entry.is_file:
+                name, relative = "/".join([*shown, *parts]), "/".join(parts)
+                yield Source(name, entry.path, origin, remote, entry.size, entry.mtime_ns, relative)
+            elif entry.type == fs.FileType.Directory:
+                folders.append(entry.path)
 
 
-def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
-    """Whether a glob matches a path or a folder above it."""
+def _matches(parts: Sequence[str], pattern: Sequence[str], is_file: bool) -> bool:
+    """Whether a glob matches a path or a folder above it, or may match something in it."""
     if not pattern or not parts:
-        return not pattern
+        return not pattern or not is_file
     if pattern[0] == "**":
-        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
-    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+        return _matches(parts, pattern[1:], is_file) or _matches(parts[1:], pattern, is_file)
+    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:], is_file)
 
 
 def _natural_order(source: Source) -> tuple[list[int | str], str]:

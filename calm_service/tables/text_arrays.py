@@ -1,4 +1,4 @@
-"""Arrow text, built and read through its buffers.
+"""Arrow text, built from its buffers.
 
 `pyarrow.array` imports pandas where that is installed, which takes longer than a small job.
 """
@@ -19,9 +19,3 @@ def text_array(values: Sequence[str | None]) -> pa.Array:
 
 def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def holds_any(column: pa.ChunkedArray, characters: bytes) -> bool:
-    """A quick look at a `string` column's bytes. It may see cells that were sliced away."""
-    texts = (chunk.buffers()[2].to_pybytes() for chunk in column.chunks if len(chunk))
-    return any(character in text for text in texts for character in characters)

@@ -9,7 +9,6 @@ from calm_service.tables.sources import Source
 
 BLOCK_CHARACTERS = 2 << 20
 ROW_LIMIT = 16 << 20
-TOO_LONG = f"a row is longer than the limit of {ROW_LIMIT:,} characters"
 
 
 class TextLines:
@@ -18,18 +17,21 @@ class TextLines:
         self._size = size
         self._read = 0
 
-    def line(self) -> str:
-        """The rest of the current line, with its end. Empty at the end of the file."""
-        line = self._text.readline(ROW_LIMIT + 1)
-        if len(line) > ROW_LIMIT:
-            raise InputError(TOO_LONG)
+    def line(self, begun: int = 0) -> str:
+        """The rest of the line, of a row that has `begun` characters. Empty at the file's end."""
+        line = self._text.readline(max(ROW_LIMIT + 1 - begun, 0))
+        if begun + len(line) > ROW_LIMIT:
+            raise InputError(
+                f"a row is longer than the limit of {ROW_LIMIT:,} characters, "
+                "or a quote is not closed"
+            )
         self._read += len(line)
         return line
 
     def block(self) -> str:
         text = self._text.read(BLOCK_CHARACTERS)
         self._read += len(text)
-        return text + self.line()
+        return text + self.line(len(text) - 1 - max(text.rfind("\n"), text.rfind("\r")))
 
     @property
     def progress(self) -> float:

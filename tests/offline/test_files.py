@@ -1,9 +1,11 @@
 import csv
 import json
+import uuid
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
@@ -139,6 +141,8 @@ def test_rows_in_are_rows_out_plus_rejects(tmp_path, strict, good, bad):
     assert first == ["in.csv", "minutes", "lots", "b"]
     assert "needs a number" in rejects[0]["reject_reason"]
     assert rejects[1]["reject_text"] == "c,1,1"
+    details = [f"reject_{name}" for name in ("file", "row", "column", "reason", "text")]
+    assert list(rejects[0]) == [*details, *MODEL.input_names, "id"]
 
 
 def test_a_json_line_that_is_no_object_is_rejected(tmp_path):
@@ -157,6 +161,48 @@ def test_bytes_that_are_not_text_are_named():
     pq.write_table(table.append_column("plan", pa.array(["plus"] * 2)), "in.parquet")
     with pytest.raises(InputError, match='"raw" is not text'):
         score_files(MODEL, "in.parquet", "out.csv", keep=["raw"])
+
+
+@pytest.mark.parametrize("written", ["csv", "parquet", "arrow", "jsonl"])
+def test_the_text_views_that_polars_writes_can_be_kept_and_rejected(written):
+    import polars as pl
+
+    frame = pl.from_pandas(churn_table(3)).with_columns(pl.col("plan").cast(pl.Categorical))
+    frame.with_columns(calls=pl.Series(["1", "lots", "3"])).write_ipc("in.arrow")
+    score_files(MODEL, "in.arrow", f"out.{written}", keep=["plan", "country"], rejects="bad.csv")
+    out = read_table(f"out.{written}", TableOptions()).select(["plan", "country"])
+    assert out.to_pydict() == frame[[0, 2], ["plan", "country"]].to_dict(as_series=False)
+
+
+def test_kept_times_and_identifiers_are_spelled_in_full_and_alike_in_csv_and_json(tmp_path):
+    key = uuid.UUID(int=7)
+    kept = {
+        "at": pa.array([1700000000123456789], pa.timestamp("ns", "Europe/Oslo")),
+        "time": pa.array([1], pa.time64("ns")),
+        "never": pa.array([3_000_000], pa.date32()),
+        "key": pa.array([key.bytes], pa.uuid()),
+    }
+    pa.feather.write_feather(pa.table(churn_table(1).to_dict("list") | kept), "in.arrow")
+    for name in ("out.csv", "out.jsonl"):
+        score_files(MODEL, "in.arrow", name, keep=list(kept))
+    spelled = ["2023-11-14 23:13:20.123456789+0100", "00:00:00.000000001", "10183-09-21", str(key)]
+    for row in (rows_of("out.csv")[0], json.loads((tmp_path / "out.jsonl").read_text())):
+        assert [row[name] for name in kept] == spelled
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_a_kept_type_that_the_output_cannot_hold_is_named(name):
+    wait = pa.array([(1, 2, 3)], pa.month_day_nano_interval())
+    pa.feather.write_feather(pa.table(churn_table(1)).append_column("wait", wait), "in.arrow")
+    with pytest.raises(CalmError, match="month_day_nano_interval"):
+        score_files(MODEL, "in.arrow", name, keep=["wait"])
+
+
+@pytest.mark.parametrize("name", ["out.arrows", "out.arrow.zst"])
+def test_arrow_that_cannot_be_read_from_its_end_is_written_as_a_stream(name):
+    churn_table(3).to_parquet("in.parquet")
+    score_files(MODEL, "in.parquet", name)
+    assert len(pa.ipc.open_stream(pa.input_stream(name)).read_all()) == 3
 
 
 def test_text_that_a_spreadsheet_would_run_gets_an_apostrophe():

@@ -12,6 +12,7 @@ import pytest
 
 import calm_service
 from calm_service import CalmError, InputError, Model, score_files
+from calm_service.offline import workspace
 from tests.models import churn_model, churn_table
 
 MODEL = churn_model()
@@ -156,7 +157,23 @@ def test_a_kept_column_is_never_changed_to_fit_an_earlier_files_type():
     assert Path("out.csv").read_text().splitlines()[-1].startswith("007,")
 
 
-def test_a_manifest_of_the_first_version_is_understood():
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_what_another_release_finished_is_done_again(output, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(workspace, "_release", lambda: "0.0.1")
+        score_files(MODEL, "in", output, keep=["id"])
+        change_a_file()
+        Path("in/zz.csv").write_text("wrong,columns\n")
+        with pytest.raises(InputError, match=r"zz\.csv"):
+            score_files(MODEL, "in", output, keep=["id"])
+    assert list(Path().rglob("*.done"))
+    Path("in/zz.csv").unlink()
+    assert score_files(MODEL, "in", output, keep=["id"]).resumed_files == 0
+    assert_scored(output)
+
+
+@pytest.mark.parametrize(("version", "is_removed"), [(1, True), (2, False)])
+def test_a_manifest_of_the_first_version_is_understood_and_a_later_one_is_not(version, is_removed):
     old = Path("out/old.parquet")
     old.parent.mkdir()
     old.write_bytes(b"rows")
@@ -167,9 +184,11 @@ def test_a_manifest_of_the_first_version_is_understood():
         "summary": {"rows": 1, "files": 1},
         "state": [4, 10**18],
     }
-    Path("out/_SUCCESS").write_text(json.dumps({"version": 1, "files": {"old.parquet": entry}}))
+    Path("out/_SUCCESS").write_text(
+        json.dumps({"version": version, "files": {"old.parquet": entry}})
+    )
     score_files(MODEL, "in", "out")
-    assert not old.exists()
+    assert old.exists() != is_removed
 
 
 @pytest.mark.parametrize("output", OUTPUTS)

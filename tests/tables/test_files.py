@@ -1,6 +1,7 @@
 import gzip
 import json
 import pickle
+import struct
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,6 +11,8 @@ from calm_service import Feature, InputError
 from calm_service.tables import text_lines
 from calm_service.tables.files import naming_file, read_row, read_table
 from calm_service.tables.options import TableOptions
+from calm_service.tables.sources import find_sources
+from tests.capped import capped_python
 
 SCHEMA = (Feature("temp"), Feature("count"), Feature("plan", ("007", "basic, old")))
 CLEAN = 'id,temp,count,plan\n01,0.25,1200,007\n02,-1.5,3,"basic, old"\n03,,7,007\n'
@@ -153,9 +156,50 @@ def test_a_header_alone_is_a_table_of_no_rows(read):
     assert read(HEADER) == {"temp": [], "count": [], "plan": []}
 
 
-def test_a_row_past_the_limit_is_refused(read):
-    with pytest.raises(InputError, match="longer than the limit"):
-        read(CLEAN + "x" * (text_lines.ROW_LIMIT + text_lines.BLOCK_CHARACTERS + 1))
+def test_a_row_of_the_limits_length_is_read(read):
+    end = ",1,2,007\n"
+    assert read(CLEAN + "x" * (text_lines.ROW_LIMIT - len(end)) + end)["count"] == [1200, 3, 7, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "start", "filler", "end"),
+    [
+        ("line.csv.gz", CLEAN, "", "x", ",1,2,007\n"),
+        ("lines.csv.gz", CLEAN, '"', "x" * 99 + "\n", '",1,2,007\n'),
+        ("line.jsonl.gz", '{"id": "a"}\n', '{"id": "', "x", '"}\n'),
+    ],
+    ids=["a line", "a cell of many lines", "JSON"],
+)
+def test_a_row_just_past_the_limit_is_refused_cheaply(tmp_path, name, before, start, filler, end):
+    room = text_lines.ROW_LIMIT + 1 - len(start + end)
+    row = start + (filler * (room // len(filler) + 1))[:room] + end
+    (tmp_path / name).write_bytes(gzip.compress((before + row).encode(), 1))
+    snippet = """
+        import sys
+        from calm_service.tables.files import TableOptions, read_table
+        read_table(sys.argv[1], TableOptions())
+    """
+    done = capped_python(snippet, tmp_path / name, megabytes=400)
+    assert "a row is longer than the limit of 16,777,216 characters" in done.stderr
+
+
+def test_the_header_is_looked_for_in_the_first_hundred_lines(read):
+    assert read("A title\n" * 99 + CLEAN) == EXPECTED
+    with pytest.raises(InputError, match="--skip"):
+        read("A title\n" * 100 + CLEAN)
+    assert read("A title\n" * 100 + CLEAN, skip=100) == EXPECTED
+
+
+def test_a_json_key_first_seen_after_the_first_block_is_absent(read):
+    line = '{"temp": 1, "count": 2}'.ljust(1023) + "\n"
+    early = line * (text_lines.BLOCK_CHARACTERS // len(line))
+    assert read(early + '{"plan": "007"}', name="r.jsonl")["plan"][-1] == "007"
+    with pytest.raises(InputError, match='there is no column "plan"'):
+        read(early + line + '{"plan": "007"}', name="r.jsonl")
+
+
+def test_sixteen_digits_are_a_number_and_seventeen_an_identifier(read):
+    assert read(f"a,b\n{10**15},{10**16}\n", None) == {"a": [10**15], "b": [str(10**16)]}
 
 
 def _bytes_of(write):
@@ -204,10 +248,73 @@ def test_json_values_may_change_type_and_keys_may_be_left_out(read, monkeypatch)
     }
 
 
-def test_a_json_key_may_change_its_case_on_a_later_line(read, monkeypatch):
+@pytest.mark.parametrize("key", ["Temp", " temp "])
+def test_a_json_key_may_change_its_spelling_on_a_later_line(read, monkeypatch, key):
     monkeypatch.setattr(text_lines, "BLOCK_CHARACTERS", 1)
-    lines = ['{"temp": 1, "count": 2, "plan": "a"}', '{"Temp": 3, "count": 4, "plan": "b"}']
+    lines = ['{"temp": 1, "count": 2, "plan": "a"}', f'{{"{key}": 3, "count": 4, "plan": "b"}}']
     assert read("\n".join(lines), name="r.jsonl")["temp"] == [1, 3]
+
+
+@pytest.mark.parametrize("block", [1, 1000])
+def test_json_is_typed_for_fitting_as_csv_is(read, monkeypatch, block):
+    monkeypatch.setattr(text_lines, "BLOCK_CHARACTERS", block)
+    rows = [[0.1 + 0.2, "4", " a", True], ["NA", "5", "a", None], [1e22, 6, "007", False]]
+    text = "\n".join(json.dumps(dict(zip("xnsb", row, strict=True))) for row in rows)
+    assert read(text, None, name="r.jsonl") == {
+        "x": [0.1 + 0.2, None, 1e22],
+        "n": [4, 5, 6],
+        "s": ["a", "a", "007"],
+        "b": [True, None, False],
+    }
+
+
+def test_a_parquet_page_that_fails_its_checksum_is_refused(read):
+    plain = {"compression": "none", "use_dictionary": False, "write_page_checksum": True}
+    data = _bytes_of(lambda sink, table: pq.write_table(table, sink, **plain))
+    damaged = data.replace(struct.pack("<dd", 0.25, -1.5), struct.pack("<dd", 0.75, -1.5))
+    assert read(data, name="r.parquet") == EXPECTED
+    with pytest.raises(InputError, match="checksum"):
+        read(damaged, name="r.parquet")
+
+
+def test_the_index_that_pandas_saves_is_no_column(read):
+    shuffled = pa.table(EXPECTED).to_pandas().set_axis([7, 2, 5])
+    assert read(shuffled.to_parquet(), None, name="r.parquet") == EXPECTED
+
+
+def test_a_partitions_number_keeps_its_point_beside_decimal_commas(tmp_path):
+    (tmp_path / "temp=0.5").mkdir()
+    (tmp_path / "temp=0.5/0.csv").write_text("count;plan\n1,5;007\n")
+    table = read_table(tmp_path, TableOptions(), SCHEMA)
+    assert table.to_pylist() == [{"temp": 0.5, "count": 1.5, "plan": "007"}]
+
+
+def test_rows_are_not_lost_where_folders_give_every_column(tmp_path):
+    (tmp_path / "temp=1").mkdir()
+    (tmp_path / "temp=1/0.csv").write_text("id,n\na,1\n\nb,2\n")
+    with pytest.raises(InputError, match="its folders give every column"):
+        read_table(tmp_path, TableOptions(), SCHEMA[:1])
+
+
+def test_partitions_are_read_as_pyarrow_writes_them(tmp_path):
+    table = pa.table({"n": range(6), "_key": ["a/b", "x=y", "50% +", "é ?", "NA", None]})
+    pq.write_to_dataset(table, tmp_path, ["_key"])
+    assert read_table(tmp_path, TableOptions()).sort_by("n").to_pydict() == table.to_pydict()
+
+
+def test_hidden_and_unfinished_files_are_passed_over(tmp_path):
+    for name in ["a.csv", ".day=1.calm-partial/0.csv", "_temporary/0.csv", "b.csv._COPYING_"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert [source.relative for source in find_sources(tmp_path)] == ["a.csv"]
+
+
+def test_a_question_mark_in_a_uri_is_not_taken_for_the_whole_folder(tmp_path):
+    for name in ("a.csv", "bb.csv"):
+        (tmp_path / name).touch()
+    with pytest.raises(InputError, match="write %3F"):
+        find_sources(f"{tmp_path.as_uri()}/?.csv")
+    assert [s.relative for s in find_sources(f"{tmp_path.as_uri()}/%3F.csv")] == ["a.csv"]
 
 
 def test_a_folder_gives_its_files_in_order_with_their_partition_columns(tmp_path):
