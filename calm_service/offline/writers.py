@@ -123,9 +123,6 @@ class _ParquetWriter(TableWriter):
         group, self._group = self._group, self._empty
         if len(group):
             self._file.write_table(group)
-        if isinstance(self._sink, pa.OSFile) and hasattr(os, "posix_fadvise"):
-            # This sets the disk to work now, and shortens the wait for it at the end.
-            os.posix_fadvise(self._sink.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 class _ArrowWriter(TableWriter):
