@@ -17,6 +17,7 @@ from benchmarks.peers import cached_peer
 from benchmarks.tables import load_table
 from benchmarks.wide import wide_columns, wide_model
 from calm_service import Client, Model, import_model
+from calm_service.client.plan import Plan
 from calm_service.tables.coding import encode
 from calm_service.wire.batch import Options
 from calm_service.wire.responses import encode_response
@@ -82,7 +83,8 @@ def _difference(client: Client, original: Any, frame: Any) -> Figure:
 
 def _traffic(client: Client, name: str, model: Model, X: Any) -> tuple[list[bytes], int]:
     """The requests that the client sends for `X`, and the bytes of the reply to each."""
-    requests = list(client._new_plan(name, None, None).job(X, Options()).requests)
+    plan = Plan.of(name, None, model.input_names, client.info().limits)
+    requests = list(plan.job(X, Options()).requests)
     reply = encode_response(model.score_batch(X), model.classes, "", 1)
     return requests, len(reply) // len(requests)
 

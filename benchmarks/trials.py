@@ -23,8 +23,9 @@ from benchmarks.malformed import malformed_requests
 from benchmarks.measure import Figure, report
 from calm_service import Client, Model
 from calm_service.generated import scoring_pb2 as pb
+from calm_service.wire.limits import WorkerLimits
 from calm_service.wire.status import CODES
-from calm_service.worker.settings import WINDOW_BYTES, Limits
+from calm_service.worker.settings import WINDOW_BYTES
 from tests.models import churn_model, churn_table
 from tests.workers import Worker, arrow_bytes, score_stub, start_worker, stream_stub, wait_until
 
@@ -142,7 +143,7 @@ def signals() -> Iterator[Figure]:
 
 def overload(seconds: float) -> Iterator[Figure]:
     """Batches that are cheap to send and slow to score, beside streams that are never read."""
-    rows, stalled_streams, limits = 100_000, 8, Limits()
+    rows, stalled_streams, limits = 100_000, 8, WorkerLimits()
     table = pa.table({name: np.zeros(rows, np.int8) for name in CHURN.feature_names})
     costly = pb.ScoreRequest(model="churn", arrow=arrow_bytes(table, compression="zstd"), reasons=4)
     large = pb.ScoreRequest(model="churn", width=4, float64_rows=bytes(32 * rows))

@@ -1,109 +1,15 @@
-"""`connection.py`, for asyncio."""
+"""The steps of a call that suspend, for asyncio."""
 
 import asyncio
+import time
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
-from contextlib import aclosing, closing, suppress
-from typing import Any, Self, TypeVar
+from collections.abc import AsyncIterable
+from contextlib import suppress
+from typing import Any, Self
 
 import grpc
-from google.protobuf.descriptor import MethodDescriptor
-from google.protobuf.message import Message
 
-from calm_service.client.endpoint import (
-    ENDING_SECONDS,
-    Endpoint,
-    Job,
-    Parse,
-    reply_parser,
-    single_job,
-)
-from calm_service.client.failures import Attempts, RemoteError, failure
-
-T = TypeVar("T")
-
-
-class AsyncConnection(Endpoint):
-    _library = grpc.aio
-
-    async def close(self) -> None:
-        await self._channel.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
-
-    async def _call(
-        self,
-        method: MethodDescriptor,
-        request: Message,
-        timeout: float | None = None,
-        *,
-        retry: bool = True,
-    ) -> Any:
-        attempts = self._attempts(timeout, retry=retry)
-        return reply_parser(method)(await self._send(method, request.SerializeToString(), attempts))
-
-    async def _stream(
-        self,
-        method: MethodDescriptor,
-        requests: Iterable[Message] | AsyncIterable[Message],
-        timeout: float | None = None,
-    ) -> AsyncIterator[Any]:
-        """The reply to each request, once and in order."""
-        jobs = (single_job(request) async for request in each_of(requests))
-        async with aclosing(self._exchange(method, jobs, reply_parser(method), timeout)) as done:
-            async for _, (reply,) in done:
-                yield reply
-
-    async def _send(self, method: MethodDescriptor, request: bytes, attempts: Attempts) -> bytes:
-        while True:
-            try:
-                reply: bytes = await self._stub(method)(
-                    request, timeout=attempts.seconds_left, metadata=self._metadata
-                )
-                return reply
-            except grpc.RpcError as error:
-                await asyncio.sleep(attempts.pause_after(failure(error, self._address)))
-
-    async def _exchange(
-        self,
-        method: MethodDescriptor,
-        jobs: AsyncIterable[Job],
-        parse: Parse,
-        timeout: float | None,
-        in_flight: int = 4,
-    ) -> AsyncGenerator[tuple[Job, list[Any]], None]:
-        """Each job with its replies. A stream that breaks resumes at the first unanswered job."""
-        with closing(_Stream(self._stub(method), self._metadata, jobs, in_flight)) as stream:
-            while job := await stream.next_job():
-                attempts = self._attempts(timeout)
-                while True:
-                    try:
-                        replies = [
-                            parse(await self._read(stream, attempts)) for _ in range(job.length)
-                        ]
-                        break
-                    except RemoteError as error:
-                        stream.hang_up()
-                        await asyncio.sleep(attempts.pause_after(error))
-                stream.finish_job()
-                yield job, replies
-            await stream.end()
-
-    async def _read(self, stream: "_Stream", attempts: Attempts) -> bytes:
-        try:
-            async with asyncio.timeout(attempts.seconds_left):
-                reply = await stream.read()
-        except TimeoutError:
-            raise self._too_late() from None
-        except grpc.RpcError as error:
-            raise failure(error, self._address) from None
-        if not isinstance(reply, bytes):
-            raise self._cut_short()
-        return reply
+from calm_service.client.endpoint import ENDING_SECONDS, Endpoint, Job
 
 
 class _Stream:
@@ -119,7 +25,6 @@ class _Stream:
         self._drawer = asyncio.create_task(self._draw(jobs))
 
     async def next_job(self) -> Job | None:
-        """The oldest unanswered job. An error from the source comes in its turn."""
         job = await self._drawn.get()
         if isinstance(job, Exception):
             raise job
@@ -129,14 +34,16 @@ class _Stream:
         self._unanswered.popleft()
         self._room.release()
 
-    async def read(self) -> Any:
+    async def read(self, deadline: float) -> bytes | None:
         if self._call is None:
             self._outbox = asyncio.Queue()
             for job in self._unanswered:
                 self._outbox.put_nowait(job)
             self._call = self._stub(metadata=self._metadata)
             self._writer = asyncio.create_task(self._write(self._call, self._outbox))
-        return await self._call.read()
+        async with asyncio.timeout(deadline - time.monotonic()):
+            reply = await self._call.read()
+        return reply if isinstance(reply, bytes) else None
 
     async def end(self) -> None:
         if self._call is not None:
@@ -175,10 +82,23 @@ class _Stream:
             await call.done_writing()
 
 
-async def each_of(items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:
-    if isinstance(items, AsyncIterable):
-        async for item in items:
-            yield item
-    else:
-        for item in items:
-            yield item
+class AsyncConnection(Endpoint):
+    _library = grpc.aio
+    _open_stream = _Stream
+    _call = Endpoint._ask
+    _stream = Endpoint._ask_each
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _unary(self, stub: Any, request: bytes, seconds: float) -> bytes:
+        return await stub(request, timeout=seconds, metadata=self._metadata)  # type: ignore[no-any-return]
+
+    async def _pause(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)

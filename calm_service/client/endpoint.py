@@ -1,20 +1,27 @@
-"""What the blocking and the asyncio connection have in common."""
+"""Calls with deadlines and retries, and streams that resume, for both clients.
+
+They are written once, as coroutines. The blocking connection's steps block where asyncio's would
+suspend, so it runs each coroutine to its end at once, without an event loop.
+"""
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
+from contextlib import aclosing, closing
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import grpc
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from calm_service.client.failures import Attempts, RemoteError, refusal
+from calm_service.client.failures import Attempts, RemoteError, failure, refusal
 from calm_service.errors import CalmError, quoted
 
+T = TypeVar("T")
 File: TypeAlias = str | os.PathLike[str]
 Parse: TypeAlias = Callable[[bytes], Any]
 
@@ -42,9 +49,32 @@ class Job(NamedTuple):
     subject: Any = None
 
 
-class Endpoint:
+Jobs: TypeAlias = AsyncGenerator[Job, None]
+
+
+class Stream(Protocol):
+    """Draws jobs ahead and sends them. After a hang-up, a read sends the unanswered ones again."""
+
+    async def next_job(self) -> Job | None:
+        """The oldest unanswered job. An error from the source comes in its turn."""
+
+    async def read(self, deadline: float) -> bytes | None:
+        """The next reply, or `None` if the call has ended. Raises `TimeoutError` when late."""
+
+    def finish_job(self) -> None: ...
+
+    def hang_up(self) -> None: ...
+
+    async def end(self) -> None:
+        """Let the call end well: a proxy would count a cancelled one as a failure."""
+
+    def close(self) -> None: ...
+
+
+class Endpoint(ABC):
     _library: Any
     """`grpc` or `grpc.aio`."""
+    _open_stream: Callable[[Any, Any, Jobs, int], Stream]
 
     def __init__(
         self,
@@ -84,6 +114,12 @@ class Endpoint:
         self._retries = retries
         self._stubs: dict[MethodDescriptor, Any] = {}
 
+    @abstractmethod
+    async def _unary(self, stub: Any, request: bytes, seconds: float) -> bytes: ...
+
+    @abstractmethod
+    async def _pause(self, seconds: float) -> None: ...
+
     @property
     def _channel(self) -> Any:
         """Opened on first use, so that a client can be made before a fork or an event loop."""
@@ -105,16 +141,79 @@ class Endpoint:
             self._stubs[method] = kind(f"/{method.containing_service.full_name}/{method.name}")
         return self._stubs[method]
 
-    def _attempts(self, timeout: float | None, *, retry: bool = True) -> Attempts:
+    def _attempts(self, timeout: float | None, retry: bool = True) -> Attempts:
         return Attempts(self._retries * retry, self._timeout if timeout is None else timeout)
 
-    def _too_late(self) -> RemoteError:
-        message = f"{self._address}: DEADLINE_EXCEEDED: no reply came in time"
-        return RemoteError(grpc.StatusCode.DEADLINE_EXCEEDED, message)
+    async def _ask(
+        self, method: MethodDescriptor, request: Message, timeout: float | None, retry: bool = True
+    ) -> Any:
+        reply = await self._send(
+            method, request.SerializeToString(), self._attempts(timeout, retry)
+        )
+        return _reply_parser(method)(reply)
 
-    def _cut_short(self) -> RemoteError:
-        message = f"{self._address} ended the stream without a reply"
-        return RemoteError(grpc.StatusCode.UNAVAILABLE, message, retryable=True)
+    async def _ask_each(
+        self, method: MethodDescriptor, requests: AsyncIterable[Message], timeout: float | None
+    ) -> AsyncGenerator[Any, None]:
+        """The reply to each request, once and in order."""
+        jobs = (Job([request.SerializeToString()], 1) async for request in requests)
+        async with aclosing(self._exchange(method, jobs, _reply_parser(method), timeout)) as done:
+            async for _, (reply,) in done:
+                yield reply
+
+    async def _send(self, method: MethodDescriptor, request: bytes, attempts: Attempts) -> bytes:
+        while True:
+            try:
+                return await self._unary(self._stub(method), request, attempts.seconds_left)
+            except grpc.RpcError as error:
+                await self._pause(attempts.pause_after(failure(error, self._address)))
+
+    async def _exchange(
+        self,
+        method: MethodDescriptor,
+        jobs: Jobs,
+        parse: Parse,
+        timeout: float | None,
+        in_flight: int = 4,
+    ) -> AsyncGenerator[tuple[Job, list[Any]], None]:
+        """Each job with its replies. A stream that breaks resumes at the first unanswered job."""
+        with closing(
+            self._open_stream(self._stub(method), self._metadata, jobs, in_flight)
+        ) as stream:
+            while job := await stream.next_job():
+                attempts, replies = self._attempts(timeout), list[Any]()
+                while len(replies) < job.length:
+                    try:
+                        replies.append(parse(await self._read(stream, attempts)))
+                    except RemoteError as error:
+                        replies.clear()
+                        stream.hang_up()
+                        await self._pause(attempts.pause_after(error))
+                stream.finish_job()
+                yield job, replies
+            await stream.end()
+
+    async def _read(self, stream: Stream, attempts: Attempts) -> bytes:
+        try:
+            reply = await stream.read(attempts.deadline)
+        except TimeoutError:
+            message = f"{self._address}: DEADLINE_EXCEEDED: no reply came in time"
+            raise RemoteError(grpc.StatusCode.DEADLINE_EXCEEDED, message) from None
+        except grpc.RpcError as error:
+            raise failure(error, self._address) from None
+        if reply is None:
+            message = f"{self._address} ended the stream without a reply"
+            raise RemoteError(grpc.StatusCode.UNAVAILABLE, message, retryable=True)
+        return reply
+
+
+async def each_of(items: Iterable[T] | AsyncIterable[T]) -> AsyncGenerator[T, None]:
+    if isinstance(items, AsyncIterable):
+        async for item in items:
+            yield item
+    else:
+        for item in items:
+            yield item
 
 
 def _read_pem(file: File) -> bytes:
@@ -125,11 +224,7 @@ def _read_pem(file: File) -> bytes:
     return data
 
 
-def single_job(request: Message) -> Job:
-    return Job([request.SerializeToString()], 1)
-
-
-def reply_parser(method: MethodDescriptor) -> Parse:
+def _reply_parser(method: MethodDescriptor) -> Parse:
     """Parses the method's replies, and raises for one that asks us to try again."""
 
     def parse(data: bytes) -> Message:

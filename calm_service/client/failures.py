@@ -28,11 +28,11 @@ class RemoteError(CalmError):
         return type(self), (self.code, str(self), self.retryable)
 
 
-def refusal(error: pb.Error) -> InputError | RemoteError:
+def refusal(error: pb.Error, first_row: int = 0) -> InputError | RemoteError:
     """The worker's refusal. Bad input raises what it would in process."""
     if CODES[error.code] != StatusCode.INVALID_ARGUMENT:
         return RemoteError(CODES[error.code], error_text(error), error.retryable)
-    row = error.row if error.HasField("row") else None
+    row = first_row + error.row if error.HasField("row") else None
     return InputError(error.message, row, error.column if error.HasField("column") else None)
 
 
@@ -42,6 +42,8 @@ def failure(error: Any, address: str) -> InputError | RemoteError:
         if key == ERROR_TRAILER:
             return refusal(pb.Error.FromString(value))
     message = f"{address}: {error.code().name}: {error.details()}"
+    if error.code() == StatusCode.RESOURCE_EXHAUSTED:
+        message += "; the worker's --max-message-bytes limits a request, so send fewer rows at once"
     return RemoteError(error.code(), message, error.code() in _BROKEN)
 
 

@@ -3,8 +3,9 @@
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from typing import Any
 
-from calm_service.client.async_connection import AsyncConnection, each_of
+from calm_service.client.async_connection import AsyncConnection
 from calm_service.client.connection import Connection
+from calm_service.client.endpoint import each_of
 from calm_service.generated import feedback_pb2 as pb
 from calm_service.scoring.model import Model
 from calm_service.wire.feedback import (

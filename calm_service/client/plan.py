@@ -1,21 +1,25 @@
 """A caller's table as requests: only the model's columns, in pieces that the worker accepts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from calm_service._kernels import join_fields
 from calm_service.client.endpoint import Job
 from calm_service.errors import InputError, quoted
 from calm_service.generated import scoring_pb2 as pb
+from calm_service.scoring.scores import Direction
 from calm_service.tables.buffers import standardised
 from calm_service.tables.columns import TableLike, all_columns, column_names, folded, select_columns
-from calm_service.wire.arrow import is_unusual, layout_of, unusable, write_stream
+from calm_service.wire.arrow import write_stream
+from calm_service.wire.arrow_schema import is_unusual, layout_of, unusable
 from calm_service.wire.batch import Options
-from calm_service.wire.framing import join_fields
+from calm_service.wire.limits import WorkerLimits
 from calm_service.wire.requests import ARROW, DIRECTIONS, ROW_TYPES
 
 # Larger pieces are no faster, and overlap less with their scoring.
@@ -37,7 +41,7 @@ class Plan:
 
     @classmethod
     def of(
-        cls, model: str, version: int | None, inputs: Sequence[str], limits: pb.Limits
+        cls, model: str, version: int | None, inputs: Sequence[str], limits: WorkerLimits
     ) -> "Plan":
         piece_bytes = min(
             _PIECE_BYTES,
@@ -48,28 +52,26 @@ class Plan:
         return cls(model, version, tuple(inputs), limits.max_rows, piece_bytes)
 
     def job(self, X: TableLike, options: Options) -> Job:
-        """The requests for `X`. Each is encoded only as it is sent."""
-        table, width = self._table(X)
-        first, later = _headers(self.model, self.version, width, options)
+        """The requests for `X`. Where there are several, each is encoded only as it is sent."""
         reply_rows = self.piece_bytes // options.reply_bytes_per_row(len(self.inputs))
-        pieces = list(self._cut(table, max(min(self.max_rows, reply_rows), 1)))
-
-        def encode(index: int) -> bytes:
-            message, piece = later if index else first, pieces[index]
-            if isinstance(piece, np.ndarray):
-                return join_fields(message, {_ROW_FIELDS[piece.dtype]: [piece.ravel()]})
-            if isinstance(piece, pa.Table):
-                piece = pa.record_batch(list(map(_whole, piece.columns)), piece.column_names)
-            return join_fields(message, {ARROW: [write_stream(piece)]})
-
-        return Job(_Requests(encode, len(pieces)), len(pieces))
+        most_rows = max(min(self.max_rows, reply_rows), 1)
+        if type(X) is pa.RecordBatch:
+            # Most batches on a stream go as they are, with no column looked at.
+            layout = layout_of(X.schema)
+            if layout.names == self.inputs and not layout.unusual and self._fits(X, most_rows):
+                first, _ = _headers(self.model, self.version, 0, *options)
+                return Job([write_stream(X, layout, ARROW, first)], 1)
+        table, width = self._table(X)
+        first, later = _headers(self.model, self.version, width, *options)
+        if self._fits(table, most_rows):
+            return Job([_request(table, first)], 1)
+        pieces = list(self._cut(table, most_rows))
+        return Job(_Requests(pieces, first, later), len(pieces))
 
     def _table(self, X: TableLike) -> tuple[Any, int]:
         """A float matrix or an Arrow table, and its width if its columns have no names."""
         if type(X) is np.ndarray and X.dtype in _ROW_FIELDS and X.shape[1:] == (len(self.inputs),):
             return X, X.shape[1]
-        if isinstance(X, pa.RecordBatch) and (batch := self._as_it_is(X)) is not None:
-            return batch, 0
         available = column_names(X)
         names = self.inputs if available is None else _candidates(tuple(available), self.inputs)
         _, columns = select_columns(X, names)
@@ -80,12 +82,8 @@ class Plan:
         kind = pa.Table if pa.ChunkedArray in map(type, arrays) else pa.RecordBatch
         return kind.from_arrays(arrays, names), len(names) if available is None else 0
 
-    def _as_it_is(self, batch: pa.RecordBatch) -> pa.RecordBatch | None:
-        """The inputs of a batch that needs no column looked at, as most on a stream do not."""
-        layout = layout_of(batch.schema)
-        if layout.unusual or layout.names != self.inputs:
-            return None
-        return batch if self._size(batch) <= self.piece_bytes else None
+    def _fits(self, table: Any, most_rows: int) -> bool:
+        return len(table) <= most_rows and self._size(table) <= self.piece_bytes
 
     def _size(self, table: Any) -> int:
         """Exact where that matters. Arrow's quick count of a slice is that of its whole."""
@@ -105,19 +103,33 @@ class Plan:
 
 @dataclass(frozen=True)
 class _Requests:
-    encode: Callable[[int], bytes]
-    length: int
+    pieces: Sequence[Any]
+    first: bytes
+    later: bytes
 
     def __iter__(self) -> Iterator[bytes]:
-        return map(self.encode, range(self.length))
+        return map(_request, self.pieces, chain([self.first], repeat(self.later)))
 
 
-@lru_cache(maxsize=64)
+def _request(piece: Any, header: bytes) -> bytes:
+    if isinstance(piece, np.ndarray):
+        return join_fields([(_ROW_FIELDS[piece.dtype], piece.ravel())], header)
+    if isinstance(piece, pa.Table):
+        piece = pa.record_batch(list(map(_whole, piece.columns)), piece.column_names)
+    return write_stream(piece, layout_of(piece.schema), ARROW, header)
+
+
+@lru_cache(maxsize=64, typed=True)
 def _headers(
-    model: str, version: int | None, width: int, options: Options
-) -> list[pb.ScoreRequest]:
+    model: str,
+    version: int | None,
+    width: int,
+    contributions: bool,
+    reasons: int,
+    direction: Direction,
+    strict: bool,
+) -> list[bytes]:
     """The request, less its batch, for a first piece and for later ones."""
-    contributions, reasons, direction, strict = options
     if direction not in _DIRECTION_NUMBERS:
         raise InputError(f'direction is "up", "down" or "either", not {quoted(direction)}')
     if not isinstance(reasons, int | np.integer) or not 0 <= reasons < 1 << 32:
@@ -132,7 +144,7 @@ def _headers(
             direction=_DIRECTION_NUMBERS[direction],  # type: ignore[arg-type]
             strict=bool(strict),
             continues=continues,
-        )
+        ).SerializeToString()
         for continues in (False, True)
     ]
 

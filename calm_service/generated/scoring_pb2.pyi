@@ -63,7 +63,7 @@ class Column(_message.Message):
     def __init__(self, numbers: _Optional[_Iterable[float]] = ..., integers: _Optional[_Iterable[int]] = ..., booleans: _Optional[_Iterable[bool]] = ..., texts: _Optional[_Iterable[str]] = ..., name: _Optional[str] = ..., nulls: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ScoreResponse(_message.Message):
-    __slots__ = ("score", "probability", "class_index", "flags", "contributions", "reason_features", "reason_regions", "reason_amounts", "id", "error", "rows", "features", "reasons", "classes", "missing", "unseen", "version", "digest", "calibrator_revision", "warning")
+    __slots__ = ("score", "probability", "class_index", "flags", "contributions", "reason_features", "reason_regions", "reason_amounts", "id", "error", "rows", "feature_count", "reason_count", "classes", "missing", "unseen", "version", "digest", "calibrator_revision", "warning")
     SCORE_FIELD_NUMBER: _ClassVar[int]
     PROBABILITY_FIELD_NUMBER: _ClassVar[int]
     CLASS_INDEX_FIELD_NUMBER: _ClassVar[int]
@@ -75,8 +75,8 @@ class ScoreResponse(_message.Message):
     ID_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
-    FEATURES_FIELD_NUMBER: _ClassVar[int]
-    REASONS_FIELD_NUMBER: _ClassVar[int]
+    FEATURE_COUNT_FIELD_NUMBER: _ClassVar[int]
+    REASON_COUNT_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
     MISSING_FIELD_NUMBER: _ClassVar[int]
     UNSEEN_FIELD_NUMBER: _ClassVar[int]
@@ -95,8 +95,8 @@ class ScoreResponse(_message.Message):
     id: str
     error: Error
     rows: int
-    features: int
-    reasons: int
+    feature_count: int
+    reason_count: int
     classes: _containers.RepeatedCompositeFieldContainer[Scalar]
     missing: _containers.RepeatedCompositeFieldContainer[FeatureCount]
     unseen: _containers.RepeatedCompositeFieldContainer[FeatureCount]
@@ -104,7 +104,7 @@ class ScoreResponse(_message.Message):
     digest: str
     calibrator_revision: int
     warning: str
-    def __init__(self, score: _Optional[_Iterable[float]] = ..., probability: _Optional[_Iterable[float]] = ..., class_index: _Optional[_Iterable[int]] = ..., flags: _Optional[_Iterable[int]] = ..., contributions: _Optional[_Iterable[float]] = ..., reason_features: _Optional[_Iterable[int]] = ..., reason_regions: _Optional[_Iterable[int]] = ..., reason_amounts: _Optional[_Iterable[float]] = ..., id: _Optional[str] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., rows: _Optional[int] = ..., features: _Optional[int] = ..., reasons: _Optional[int] = ..., classes: _Optional[_Iterable[_Union[Scalar, _Mapping]]] = ..., missing: _Optional[_Iterable[_Union[FeatureCount, _Mapping]]] = ..., unseen: _Optional[_Iterable[_Union[FeatureCount, _Mapping]]] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., calibrator_revision: _Optional[int] = ..., warning: _Optional[str] = ...) -> None: ...
+    def __init__(self, score: _Optional[_Iterable[float]] = ..., probability: _Optional[_Iterable[float]] = ..., class_index: _Optional[_Iterable[int]] = ..., flags: _Optional[_Iterable[int]] = ..., contributions: _Optional[_Iterable[float]] = ..., reason_features: _Optional[_Iterable[int]] = ..., reason_regions: _Optional[_Iterable[int]] = ..., reason_amounts: _Optional[_Iterable[float]] = ..., id: _Optional[str] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., rows: _Optional[int] = ..., feature_count: _Optional[int] = ..., reason_count: _Optional[int] = ..., classes: _Optional[_Iterable[_Union[Scalar, _Mapping]]] = ..., missing: _Optional[_Iterable[_Union[FeatureCount, _Mapping]]] = ..., unseen: _Optional[_Iterable[_Union[FeatureCount, _Mapping]]] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., calibrator_revision: _Optional[int] = ..., warning: _Optional[str] = ...) -> None: ...
 
 class FeatureCount(_message.Message):
     __slots__ = ("feature", "count")
@@ -173,12 +173,12 @@ class DescribeModelRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
 
 class DescribeModelResponse(_message.Message):
-    __slots__ = ("name", "version", "digest", "calibrator_revision", "inputs", "features", "link", "intercept", "classes", "target", "calibrate_by", "checksum")
+    __slots__ = ("name", "version", "digest", "calibrator_revision", "input_names", "features", "link", "intercept", "classes", "target", "calibrate_by", "checksum")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     CALIBRATOR_REVISION_FIELD_NUMBER: _ClassVar[int]
-    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    INPUT_NAMES_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     LINK_FIELD_NUMBER: _ClassVar[int]
     INTERCEPT_FIELD_NUMBER: _ClassVar[int]
@@ -190,7 +190,7 @@ class DescribeModelResponse(_message.Message):
     version: int
     digest: str
     calibrator_revision: int
-    inputs: _containers.RepeatedScalarFieldContainer[str]
+    input_names: _containers.RepeatedScalarFieldContainer[str]
     features: _containers.RepeatedCompositeFieldContainer[FeatureInfo]
     link: str
     intercept: float
@@ -198,7 +198,7 @@ class DescribeModelResponse(_message.Message):
     target: str
     calibrate_by: str
     checksum: str
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., calibrator_revision: _Optional[int] = ..., inputs: _Optional[_Iterable[str]] = ..., features: _Optional[_Iterable[_Union[FeatureInfo, _Mapping]]] = ..., link: _Optional[str] = ..., intercept: _Optional[float] = ..., classes: _Optional[_Iterable[_Union[Scalar, _Mapping]]] = ..., target: _Optional[str] = ..., calibrate_by: _Optional[str] = ..., checksum: _Optional[str] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., calibrator_revision: _Optional[int] = ..., input_names: _Optional[_Iterable[str]] = ..., features: _Optional[_Iterable[_Union[FeatureInfo, _Mapping]]] = ..., link: _Optional[str] = ..., intercept: _Optional[float] = ..., classes: _Optional[_Iterable[_Union[Scalar, _Mapping]]] = ..., target: _Optional[str] = ..., calibrate_by: _Optional[str] = ..., checksum: _Optional[str] = ...) -> None: ...
 
 class FeatureInfo(_message.Message):
     __slots__ = ("name", "categorical", "levels", "regions", "learned_missing")

@@ -1,6 +1,7 @@
 """A record batch of plain types, handed to the kernel whole instead of column by column."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -10,22 +11,32 @@ from calm_service.tables.buffers import PIECE_ROWS, Source
 from calm_service.tables.columns import TableLike, match_names
 
 
-class WholeBatch(NamedTuple):
-    view: _kernels.ArrowColumns
-    batch: pa.RecordBatch
-    indexes: list[int]
+@dataclass(slots=True)
+class WholeBatch:
+    """A model's inputs, in its order."""
 
-    def sources(self) -> list[Source]:
-        return [self.batch.column(index) for index in self.indexes]
+    view: _kernels.ArrowColumns
+    rows: int
+    sources: Callable[[], list[Source]]
+    """The same columns one by one, for saying what is wrong in them."""
+
+    def __len__(self) -> int:
+        return self.rows
 
 
 def whole_batch(X: TableLike, names: tuple[str, ...]) -> WholeBatch | None:
     """The columns `names` of `X`, if it is such a batch."""
+    if type(X) is WholeBatch:
+        return X
     if type(X) is not pa.RecordBatch or len(X) > PIECE_ROWS:
         return None
     indexes = match_names(X.schema.names, names)
     try:
         view = _kernels.arrow_columns(X, indexes)
     except pa.ArrowException as error:
-        raise InputError(f"the Arrow batch is damaged: {quoted(error, 200)}") from None
-    return None if view is None else WholeBatch(view, X, indexes)
+        raise damaged("batch", error) from None
+    return WholeBatch(view, len(X), lambda: X.select(indexes).columns) if view else None
+
+
+def damaged(what: str, error: Exception) -> InputError:
+    return InputError(f"the Arrow {what} is damaged: {quoted(error, 200)}")

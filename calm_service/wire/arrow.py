@@ -1,98 +1,94 @@
-"""Batches as Arrow IPC streams."""
+"""Batches as Arrow IPC streams. The kernels handle plain ones, and pyarrow all others."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 
+from calm_service._kernels import ArrowLayout, join_fields, measure_stream
 from calm_service.errors import InputError, quoted
 from calm_service.scoring.model import Model
-from calm_service.wire.arrow_size import measure_stream
+from calm_service.tables.batches import WholeBatch, damaged
+from calm_service.wire.arrow_schema import (
+    LARGEST_REMEMBERED_SCHEMA,
+    VIEWS,
+    Layout,
+    layout_of,
+    unusable,
+    value_type,
+)
 from calm_service.wire.batch import Batch, input_indexes
-from calm_service.wire.framing import Parts
 
 _READ = pa.ipc.IpcReadOptions(use_threads=False)
 _WRITE = pa.ipc.IpcWriteOptions(use_threads=False)
-_VIEWS = (pa.string_view().id, pa.binary_view().id)
+_DAMAGE = (pa.ArrowException, OSError, UnicodeError)
 _MOST_SHARING = 64
-_MOST_COPIED_VALUES = 1 << 17
-_LARGEST_REMEMBERED_SCHEMA = 1 << 20
-
-_recent_layouts: list[tuple[pa.Schema, "Layout"]] = []
 
 
-class Layout(NamedTuple):
-    names: tuple[str, ...]
-    unusual: frozenset[int]
-    """The columns that are nested, or views, or of an extension type."""
-
-
-def layout_of(schema: pa.Schema) -> Layout:
-    """Looking at each field takes longer than scoring a row, so recent schemas are remembered."""
-    for known, layout in _recent_layouts[:]:
-        if schema.equals(known):
-            return layout
-    unusual = frozenset(index for index, kind in enumerate(schema.types) if is_unusual(kind))
-    layout = Layout(tuple(schema.names), unusual)
-    if schema.serialize().size <= _LARGEST_REMEMBERED_SCHEMA:
-        _recent_layouts[:] = [(schema, layout), *_recent_layouts[:7]]
-    return layout
-
-
-def value_type(kind: pa.DataType) -> pa.DataType:
-    return kind.value_type if isinstance(kind, pa.DictionaryType) else kind
-
-
-def is_unusual(kind: pa.DataType) -> bool:
-    values = value_type(kind)
-    return (
-        values.id in _VIEWS or bool(values.num_fields) or isinstance(values, pa.BaseExtensionType)
-    )
-
-
-def unusable(name: str, kind: pa.DataType) -> InputError:
-    reason = f"{quoted(name)} holds {kind}, which is neither numbers nor text"
-    return InputError(reason, column=name)
-
-
-def write_stream(batch: pa.RecordBatch) -> Parts | pa.Buffer:
-    # Collecting parts saves a copy but takes the GIL for each, which only large ones repay.
-    is_large = batch.num_rows * batch.num_columns > _MOST_COPIED_VALUES
-    sink = Parts() if is_large else pa.BufferOutputStream()
+def write_stream(batch: pa.RecordBatch, layout: Layout, field: int, rest: bytes) -> bytes:
+    """A message with `batch` in its field `field`, followed by the serialized `rest` of it."""
+    try:
+        if layout.plain and (message := layout.plain.write(batch, field, rest)):
+            return message
+    except pa.ArrowException as error:
+        raise damaged("batch", error) from None
+    sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema, options=_WRITE) as writer:
         writer.write_batch(batch)
-    return sink if isinstance(sink, Parts) else sink.getvalue()
+    return join_fields([(field, sink.getvalue())], rest)
 
 
 def arrow_batch(data: memoryview, width: int) -> Batch:
     """Columns that the model ignores are never looked at."""
     rows, size = measure_stream(data)
 
-    def read(model: Model) -> pa.RecordBatch | pa.Table:
-        try:
-            reader = pa.ipc.open_stream(pa.py_buffer(data), options=_READ)
-            layout = layout_of(reader.schema)
-            batches = list(reader)
-            table = (
-                batches[0] if len(batches) == 1 else pa.Table.from_batches(batches, reader.schema)
-            )
-            names, indexes = model.input_names, input_indexes(layout.names, width, model)
-            if layout.names != names:
-                table = table.select(indexes).rename_columns(names)
-            for index in layout.unusual.intersection(indexes):
-                _check_unusual(table.column(indexes.index(index)), layout.names[index], size)
-            # Makes offsets and indexes safe to follow.
-            table.validate(full=True)
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            raise InputError(f"the Arrow stream is damaged: {quoted(error, 200)}") from None
-        return table
+    def read(model: Model) -> WholeBatch | pa.RecordBatch | pa.Table:
+        names, end = model.input_names, 8 + int.from_bytes(data[4:8], "little")
+        if end <= LARGEST_REMEMBERED_SCHEMA and model.logit_source is None:
+            layout, indexes = _plain_inputs(bytes(data[:end]), width, names)
+            if layout and (view := layout.read(data, indexes)):
+                return WholeBatch(view, rows, lambda: _table(data, size, width, names).columns)
+        return _table(data, size, width, names)
 
     return Batch(rows, size, read)
 
 
+@lru_cache(maxsize=32)
+def _plain_inputs(
+    schema: bytes, width: int, names: tuple[str, ...]
+) -> tuple[ArrowLayout | None, Sequence[int]]:
+    try:
+        layout = layout_of(pa.ipc.open_stream(schema).schema)
+    except _DAMAGE as error:
+        raise damaged("stream", error) from None
+    # From the stream's own bytes, since writers number the dictionaries as they please.
+    return layout.plain and ArrowLayout.of(schema), input_indexes(layout.names, width, names)
+
+
+def _table(
+    data: memoryview, size: int, width: int, names: tuple[str, ...]
+) -> pa.RecordBatch | pa.Table:
+    try:
+        reader = pa.ipc.open_stream(pa.py_buffer(data), options=_READ)
+        layout = layout_of(reader.schema)
+        batches = list(reader)
+        table = batches[0] if len(batches) == 1 else pa.Table.from_batches(batches, reader.schema)
+        indexes = input_indexes(layout.names, width, names)
+        if layout.names != names:
+            table = table.select(indexes).rename_columns(names)
+        for index in layout.unusual.intersection(indexes):
+            _check_unusual(table.column(indexes.index(index)), layout.names[index], size)
+        # Makes offsets and indexes safe to follow.
+        table.validate(full=True)
+    except _DAMAGE as error:
+        raise damaged("stream", error) from None
+    return table
+
+
 def _check_unusual(column: pa.Array | pa.ChunkedArray, name: str, size: int) -> None:
     is_coded = pa.types.is_dictionary(column.type)
-    if value_type(column.type).id not in _VIEWS:
+    if value_type(column.type).id not in VIEWS:
         raise unusable(name, column.type)
     # Views may all point at the same bytes, so that checking them would take hours.
     column.validate()

@@ -30,13 +30,13 @@ class Options(NamedTuple):
         return 18 + 8 * features * self.contributions + 16 * min(self.reasons, features)
 
 
-def input_indexes(names: Sequence[str], width: int, model: Model) -> Sequence[int]:
-    """Which of the columns `names` is each of the model's inputs: by position, given a `width`."""
+def input_indexes(names: Sequence[str], width: int, inputs: Sequence[str]) -> Sequence[int]:
+    """Which of the columns `names` is each of a model's `inputs`: by position, given a `width`."""
     if not width:
-        return match_names(names, model.input_names)
-    if not width == len(names) == len(model.input_names):
+        return match_names(names, inputs)
+    if not width == len(names) == len(inputs):
         raise InputError(
-            f"the model takes {len(model.input_names)} columns, but the batch has {len(names)}"
+            f"the model takes {len(inputs)} columns, but the batch has {len(names)}"
             + (f" and a width of {width}" if width != len(names) else "")
         )
     return range(width)

@@ -1,11 +1,36 @@
-"""A served model's description, and the labels and levels in it."""
+"""What a worker says of itself and of its models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 from calm_service.generated import scoring_pb2 as pb
 from calm_service.model.schema import Feature, Level, Schema
 from calm_service.model.wording import describe_rule
 from calm_service.scoring.model import Model
+from calm_service.wire.limits import WorkerLimits
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerInfo:
+    release: str
+    simd: str
+    """The kernels' back end, such as "avx2"."""
+    workers: int
+    """The number of processes behind the port."""
+    limits: WorkerLimits
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelStatus:
+    """One version of a model in a worker's repository."""
+
+    name: str
+    version: int
+    ready: bool
+    digest: str
+    """Empty unless it is `ready`."""
+    problem: str
+    """What is wrong with its file. If it is `ready` all the same, it serves the last good one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +80,7 @@ def describe(name: str, version: int, model: Model, checksum: str) -> pb.Describ
         digest=model.digest,
         checksum=checksum,
         calibrator_revision=model.calibrator_revision,
-        inputs=model.input_names,
+        input_names=model.input_names,
         features=features,
         link=model.link,
         intercept=model.intercept,
@@ -76,7 +101,7 @@ def read_description(message: pb.DescribeModelResponse) -> ModelInfo:
             Feature(f.name, tuple(map(from_scalar, f.levels)) if f.categorical else None)
             for f in message.features
         ),
-        input_names=tuple(message.inputs),
+        input_names=tuple(message.input_names),
         regions=tuple(tuple(feature.regions) for feature in message.features),
         unlearned=tuple(not feature.learned_missing for feature in message.features),
         link=message.link,
@@ -85,6 +110,21 @@ def read_description(message: pb.DescribeModelResponse) -> ModelInfo:
         target=message.target if message.HasField("target") else None,
         calibrate_by=message.calibrate_by if message.HasField("calibrate_by") else None,
     )
+
+
+def read_info(message: pb.GetInfoResponse) -> WorkerInfo:
+    limits = WorkerLimits(**_fields_of(WorkerLimits, message.limits))
+    return WorkerInfo(
+        release=message.release, simd=message.simd, workers=message.workers, limits=limits
+    )
+
+
+def read_statuses(message: pb.ListModelsResponse) -> list[ModelStatus]:
+    return [ModelStatus(**_fields_of(ModelStatus, status)) for status in message.models]
+
+
+def _fields_of(kind: Any, message: object) -> dict[str, Any]:
+    return {field.name: getattr(message, field.name) for field in fields(kind)}
 
 
 def to_scalar(value: Level) -> pb.Scalar:

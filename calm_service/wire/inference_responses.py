@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
+from calm_service._kernels import join_fields
 from calm_service.generated import inference_pb2 as pb
 from calm_service.scoring.scores import Scores
-from calm_service.wire.framing import join_fields
 from calm_service.wire.tensors import datatype_of, fill_contents, raw_contents
 
 
@@ -33,7 +33,9 @@ def encode_response(
             name=name, datatype=datatype_of(values.dtype), shape=values.shape
         )
         if raw:
-            buffers.append(raw_contents(values, labels))
+            buffers.append(
+                (response.RAW_OUTPUT_CONTENTS_FIELD_NUMBER, raw_contents(values, labels))
+            )
         else:
             fill_contents(tensor.contents, values)
-    return join_fields(response, {response.RAW_OUTPUT_CONTENTS_FIELD_NUMBER: buffers})
+    return join_fields(buffers, response.SerializeToString())

@@ -1,11 +1,13 @@
 """Reading a `ScoreRequest`, which may hold anything."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from calm_service._kernels import split_fields
 from calm_service.errors import InputError, quoted
 from calm_service.generated import scoring_pb2 as pb
 from calm_service.model.definition import MAX_FEATURES
@@ -14,7 +16,6 @@ from calm_service.scoring.scores import Direction
 from calm_service.wire.arrow import arrow_batch
 from calm_service.wire.batch import Batch, Options, input_indexes
 from calm_service.wire.field_scan import refuse_too_many_fields
-from calm_service.wire.framing import split_fields
 
 ARROW = pb.ScoreRequest.ARROW_FIELD_NUMBER
 ROW_TYPES: dict[int, np.dtype[Any]] = {
@@ -27,7 +28,8 @@ DIRECTIONS: dict[int, Direction] = {
     pb.DIRECTION_EITHER: "either",
 }
 
-_PACKED = {ARROW, *ROW_TYPES}
+_LAST_PACKED = max(ARROW, *ROW_TYPES)
+_LONGEST_REMEMBERED = 512
 _LIST_TYPES = {
     pb.Column.NUMBERS_FIELD_NUMBER: "<f8",
     pb.Column.INTEGERS_FIELD_NUMBER: "<i8",
@@ -35,24 +37,35 @@ _LIST_TYPES = {
 }
 
 
+class Header(NamedTuple):
+    """A request, less its packed batch."""
+
+    model: str
+    version: int | None
+    id: str
+    continues: bool
+    width: int
+    options: Options | None
+    """`None` where the direction is unknown."""
+    columns: Sequence[pb.Column]
+
+
 class Request(NamedTuple):
-    message: pb.ScoreRequest
+    header: Header
     packed: dict[int, memoryview]
-    """The fields of `message.packed`, by number, left where they arrived."""
+    """The fields of `ScoreRequest.packed`, by number, left where they arrived."""
 
     def options(self) -> Options:
-        message = self.message
-        if message.direction not in DIRECTIONS:
-            raise InputError(f"the direction {message.direction} is none of up, down and either")
-        direction = DIRECTIONS[message.direction]
-        return Options(message.contributions, message.reasons, direction, message.strict)
+        if self.header.options is None:
+            raise InputError("the direction is none of up, down and either")
+        return self.header.options
 
     def batch(self) -> Batch:
-        message, width = self.message, self.message.width
-        if len(self.packed) + bool(message.columns) != 1:
+        columns, width = self.header.columns, self.header.width
+        if len(self.packed) + bool(columns) != 1:
             raise InputError("a request needs just one of columns, arrow and float64/32_rows")
-        if message.columns:
-            return _plain_batch(message.columns, width, message.ByteSize())
+        if columns:
+            return _plain_batch(columns, width)
         ((field, data),) = self.packed.items()
         if field == ARROW:
             return arrow_batch(data, width)
@@ -60,17 +73,34 @@ class Request(NamedTuple):
 
 
 def parse_request(data: bytes) -> Request:
-    packed, view = split_fields(data, _PACKED)
-    rest = bytes(view) if packed else data
-    refuse_too_many_fields(rest, pb.ScoreRequest.DESCRIPTOR)
-    message = pb.ScoreRequest.FromString(rest)
+    packed, rest = split_fields(data, _LAST_PACKED)
+    # The requests of one caller mostly differ in nothing but their batch.
+    parse = _remembered if packed and len(rest) <= _LONGEST_REMEMBERED else _parse
+    header, late = parse(rest)
+    return Request(header, late or packed)
+
+
+def _parse(data: bytes) -> Request:
+    refuse_too_many_fields(data, pb.ScoreRequest.DESCRIPTOR)
+    message, packed = pb.ScoreRequest.FromString(data), {}
     if len(message.columns) > MAX_FEATURES:
         raise InputError(f"the batch has more than {MAX_FEATURES:,} columns")
-    if late := message.WhichOneof("packed"):
-        packed = {
-            message.DESCRIPTOR.fields_by_name[late].number: memoryview(getattr(message, late))
-        }
-    return Request(message, packed)
+    if name := message.WhichOneof("packed"):
+        packed[message.DESCRIPTOR.fields_by_name[name].number] = memoryview(getattr(message, name))
+    direction = DIRECTIONS.get(message.direction)
+    header = Header(
+        message.model,
+        message.version if message.HasField("version") else None,
+        message.id,
+        message.continues,
+        message.width,
+        direction and Options(message.contributions, message.reasons, direction, message.strict),
+        message.columns or (),
+    )
+    return Request(header, packed)
+
+
+_remembered = lru_cache(maxsize=256)(_parse)
 
 
 def _row_batch(data: memoryview, dtype: np.dtype[Any], width: int) -> Batch:
@@ -80,7 +110,7 @@ def _row_batch(data: memoryview, dtype: np.dtype[Any], width: int) -> Batch:
     return Batch(len(rows), len(data), lambda model: rows)
 
 
-def _plain_batch(columns: Sequence[pb.Column], width: int, size: int) -> Batch:
+def _plain_batch(columns: Sequence[pb.Column], width: int) -> Batch:
     lengths = [_length(column) for column in columns]
     for column, length in zip(columns, lengths, strict=True):
         if length != lengths[0]:
@@ -90,10 +120,10 @@ def _plain_batch(columns: Sequence[pb.Column], width: int, size: int) -> Batch:
             )
 
     def read(model: Model) -> dict[str, Any]:
-        wanted = input_indexes([column.name for column in columns], width, model)
+        wanted = input_indexes([column.name for column in columns], width, model.input_names)
         return {name: _array(columns[i]) for name, i in zip(model.input_names, wanted, strict=True)}
 
-    return Batch(lengths[0], size + 8 * sum(lengths), read)
+    return Batch(lengths[0], sum(c.ByteSize() for c in columns) + 8 * sum(lengths), read)
 
 
 def _length(column: pb.Column) -> int:
@@ -105,7 +135,7 @@ def _length(column: pb.Column) -> int:
 
 def _array(column: pb.Column) -> Any:
     # protobuf hands out a list only an element at a time, but writes it as one raw buffer.
-    lists, _ = split_fields(column.SerializeToString(), _LIST_TYPES)
+    lists, _ = split_fields(column.SerializeToString(), max(_LIST_TYPES))
     arrays = [np.frombuffer(data, _LIST_TYPES[field]) for field, data in lists.items()]
     values = arrays[0] if arrays else pa.array(list(column.texts), pa.string())
     if not column.nulls:

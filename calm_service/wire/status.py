@@ -28,7 +28,8 @@ def error_message(error: CalmError) -> pb.Error:
     if isinstance(error, Refusal):
         message.code, message.retryable = error.code.value[0], error.retryable
     elif isinstance(error, InputError):
-        message.MergeFrom(pb.Error(row=error.row, column=error.column))
+        column = error.column if len(error.column or "") <= _LONGEST_MESSAGE else None
+        message.MergeFrom(pb.Error(row=error.row, column=column))
         text = error.reason
     message.message = text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE] + "…"
     return message

@@ -6,9 +6,9 @@ from typing import Any
 
 from grpc import StatusCode
 
+from calm_service.wire.limits import WorkerLimits
 from calm_service.wire.status import Refusal
 from calm_service.worker.repository import Served
-from calm_service.worker.settings import Limits
 
 SMALL_BYTES = 64 << 10
 """Work up to this size is never refused for others' bytes: the limit on calls bounds it."""
@@ -17,7 +17,7 @@ SMALL_BYTES = 64 << 10
 class Admission:
     """Used from the event loop only."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: WorkerLimits) -> None:
         self._limits = limits
         self._bytes_by_peer: Counter[str] = Counter()
         self.bytes_in_flight = 0

@@ -12,11 +12,11 @@ from grpc import StatusCode
 from calm_service.errors import CalmError
 from calm_service.scoring.scores import Scores
 from calm_service.wire.batch import Batch, Options
+from calm_service.wire.limits import WorkerLimits
 from calm_service.wire.status import Refusal
 from calm_service.worker.admission import SMALL_BYTES, Admission, Call, too_large
 from calm_service.worker.metrics import Metrics
 from calm_service.worker.repository import Repository, Served
-from calm_service.worker.settings import Limits
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ _FEW_CALLS = 2
 
 
 class Core:
-    def __init__(self, repository: Repository, limits: Limits, metrics: Metrics) -> None:
+    def __init__(self, repository: Repository, limits: WorkerLimits, metrics: Metrics) -> None:
         self.repository = repository
         self.limits = limits
         self.metrics = metrics

@@ -4,10 +4,10 @@ import re
 from functools import partial
 from importlib.metadata import version as release_of
 
+from calm_service._kernels import join_fields
 from calm_service.errors import CalmError, InputError, quoted
 from calm_service.generated import inference_pb2 as pb
 from calm_service.wire import inference_description
-from calm_service.wire.framing import join_fields
 from calm_service.wire.inference_requests import Request, parse_request, read_batch, read_options
 from calm_service.wire.inference_responses import encode_response
 from calm_service.wire.status import CODES, error_message, error_text
@@ -98,7 +98,9 @@ class _Calls:
     async def stream_infer(self, request: Request, call: Call) -> bytes:
         reply = pb.ModelStreamInferResponse()
         response = await self.infer(request, call, final=True)
-        return join_fields(reply, {reply.INFER_RESPONSE_FIELD_NUMBER: [response]})
+        return join_fields(
+            [(reply.INFER_RESPONSE_FIELD_NUMBER, response)], reply.SerializeToString()
+        )
 
     async def statistics(
         self, request: pb.ModelStatisticsRequest, call: Call

@@ -19,6 +19,7 @@ from calm_service.wire.field_scan import refuse_too_many_fields
 from calm_service.wire.status import CODES, ERROR_TRAILER, Refusal, error_message, error_text
 from calm_service.worker.admission import Call
 from calm_service.worker.core import Core
+from calm_service.worker.logs import log
 from calm_service.worker.security import Right, Tokens
 
 _log = logging.getLogger(__name__)
@@ -159,14 +160,14 @@ class Dispatcher:
         except CalmError:
             raise
         except Exception:
-            _log.exception("unexpected failure in %s", route.name)
+            _log.exception("unexpected failure", extra={"fields": {"method": route.name}})
             raise Refusal(StatusCode.INTERNAL, "the worker failed: its log has the cause") from None
         return reply if isinstance(reply, bytes) else reply.SerializeToString()
 
     def _counted(self, route: "_Route", error: CalmError) -> CalmError:
         code = error.code if isinstance(error, Refusal) else StatusCode.INVALID_ARGUMENT
         self._metrics.count_error(route.name, code.name)
-        _log.debug("refused %s with %s", route.name, code.name)
+        log("request refused", logging.DEBUG, method=route.name, code=code.name)
         return error
 
 

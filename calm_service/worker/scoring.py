@@ -6,13 +6,13 @@ from importlib.metadata import version as release_of
 from calm_service import _kernels
 from calm_service.errors import CalmError
 from calm_service.generated import scoring_pb2 as pb
+from calm_service.scoring.scores import Scores
 from calm_service.wire.description import describe
 from calm_service.wire.requests import Request, parse_request
 from calm_service.wire.responses import encode_response
 from calm_service.wire.status import error_message
 from calm_service.worker.admission import Call
 from calm_service.worker.core import Core
-from calm_service.worker.repository import Served
 from calm_service.worker.rpc import Method, Service
 
 
@@ -24,22 +24,17 @@ def scoring_service(core: Core, workers: int) -> Service:
         limits=pb.Limits(**asdict(core.limits)),
     )
 
-    def find(request: pb.ScoreRequest | pb.DescribeModelRequest) -> Served:
-        version = request.version if request.HasField("version") else None
-        return core.repository.find(request.model, version)
-
     async def score(request: Request, call: Call) -> bytes:
-        message, served, call.served = request.message, call.served, None
-        if not (served and message.continues and message.model == served.name):
-            served = find(message)
-        call.served, classes = served, served.model.classes
-        return await core.score(
-            call,
-            served,
-            request.batch(),
-            request.options(),
-            lambda scores: encode_response(scores, classes, message.id, served.version),
-        )
+        header, served, call.served = request.header, call.served, None
+        if not (served and header.continues and header.model == served.name):
+            served = core.repository.find(header.model, header.version)
+        call.served = served
+
+        def encode(scores: Scores) -> bytes:
+            classes = served.model.classes
+            return encode_response(scores, classes, header.id, served.version, served.warning)
+
+        return await core.score(call, served, request.batch(), request.options(), encode)
 
     async def list_models(request: pb.ListModelsRequest, call: Call) -> pb.ListModelsResponse:
         digests = {(s.name, s.version): s.model.digest for s in core.repository.served()}
@@ -59,7 +54,9 @@ def scoring_service(core: Core, workers: int) -> Service:
     async def describe_model(
         request: pb.DescribeModelRequest, call: Call
     ) -> pb.DescribeModelResponse:
-        return describe(*find(request)[:4])
+        version = request.version if request.HasField("version") else None
+        served = core.repository.find(request.model, version)
+        return describe(served.name, served.version, served.model, served.checksum)
 
     async def get_info(request: pb.GetInfoRequest, call: Call) -> pb.GetInfoResponse:
         return info
@@ -77,4 +74,4 @@ def scoring_service(core: Core, workers: int) -> Service:
 
 
 def _refused(request: Request | None, error: CalmError) -> pb.ScoreResponse:
-    return pb.ScoreResponse(id=request.message.id if request else "", error=error_message(error))
+    return pb.ScoreResponse(id=request.header.id if request else "", error=error_message(error))

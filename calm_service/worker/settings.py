@@ -4,22 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from calm_service.wire.limits import WorkerLimits
+
 if TYPE_CHECKING:  # `calm --help` imports this module
     from calm_service.worker.learning import LearningSettings
 
 WINDOW_BYTES = 4 << 20
 """How much a client may send on one call ahead of what the worker has read."""
-
-
-@dataclass(frozen=True)
-class Limits:
-    """Each holds for one process. `protos/calm/v1/scoring.proto` says what they count."""
-
-    max_message_bytes: int = 16 << 20
-    max_rows: int = 1 << 20
-    max_decoded_bytes: int = 64 << 20
-    max_streams: int = 1024
-    max_bytes_in_flight: int = 256 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +20,7 @@ class Settings:
     paths: tuple[Path, ...]
     listen: str
     workers: int
-    limits: Limits
+    limits: WorkerLimits
     learning: "LearningSettings"
     poll_seconds: float
     grace_seconds: float

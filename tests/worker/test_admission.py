@@ -13,10 +13,10 @@ import pytest
 from calm_service import Client, RemoteError
 from calm_service.generated import scoring_pb2 as pb
 from calm_service.wire.batch import Batch, Options
+from calm_service.wire.limits import WorkerLimits
 from calm_service.worker.core import Core
 from calm_service.worker.metrics import Metrics
 from calm_service.worker.repository import Served
-from calm_service.worker.settings import Limits
 from tests.models import churn_model, churn_table
 from tests.workers import arrow_bytes, score_stub, start_worker, stream_stub, wait_until
 
@@ -53,7 +53,7 @@ def compressed(**columns):
 
 def test_the_limits_are_published(worker):
     with Client(worker.address) as client:
-        assert client.info().limits == pb.Limits(**LIMITS)
+        assert client.info().limits == WorkerLimits(**LIMITS)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_a_client_that_stops_reading_leaves_room_for_others(worker, channel):
 
 
 def test_small_work_passes_queued_work_and_cancelled_or_late_work_is_dropped():
-    core, served = Core(None, Limits(), Metrics(None)), Served("churn", 1, churn_model())
+    core, served = Core(None, WorkerLimits(), Metrics(None)), Served("churn", 1, churn_model())
     gate, decoded = threading.Event(), []
 
     async def score(name, size, seconds_left=None):

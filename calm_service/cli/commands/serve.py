@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from calm_service.worker.settings import Limits, Settings
+from calm_service.wire.limits import WorkerLimits
+from calm_service.worker.settings import Settings
 
 app = typer.Typer()
 
@@ -59,18 +60,20 @@ def serve(
     ] = 0.5,
     max_message_bytes: Annotated[
         int, _size("max-message-bytes", "The largest request or reply.")
-    ] = Limits.max_message_bytes,
-    max_rows: Annotated[int, _count("max-rows", "The most rows in a batch.")] = (Limits.max_rows),
+    ] = WorkerLimits.max_message_bytes,
+    max_rows: Annotated[int, _count("max-rows", "The most rows in a batch.")] = (
+        WorkerLimits.max_rows
+    ),
     max_decoded_bytes: Annotated[
         int, _size("max-decoded-bytes", "The largest batch, once decompressed.")
-    ] = Limits.max_decoded_bytes,
+    ] = WorkerLimits.max_decoded_bytes,
     max_streams: Annotated[
         int, _count("max-streams", "The most streams, and the most unary calls, at once.", 1 << 20)
-    ] = Limits.max_streams,
+    ] = WorkerLimits.max_streams,
     max_bytes_in_flight: Annotated[
         int,
         _flag("max-bytes-in-flight", "The memory for accepted batches.", min=1 << 20, max=1 << 50),
-    ] = Limits.max_bytes_in_flight,
+    ] = WorkerLimits.max_bytes_in_flight,
     grace_seconds: Annotated[
         float, _seconds("grace-seconds", "How long accepted work may take at a stop.")
     ] = 20.0,
@@ -109,8 +112,12 @@ def serve(
         paths=tuple(paths),
         listen=listen,
         workers=workers,
-        limits=Limits(
-            max_message_bytes, max_rows, max_decoded_bytes, max_streams, max_bytes_in_flight
+        limits=WorkerLimits(
+            max_message_bytes=max_message_bytes,
+            max_rows=max_rows,
+            max_decoded_bytes=max_decoded_bytes,
+            max_streams=max_streams,
+            max_bytes_in_flight=max_bytes_in_flight,
         ),
         learning=LearningSettings(state, feedback_window, refit_seconds, keep_revisions_days),
         poll_seconds=poll_seconds,

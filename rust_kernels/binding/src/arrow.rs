@@ -36,28 +36,34 @@ struct Array {
 pub struct ArrowColumns {
     /// They point into `_owner`'s memory, and leave only through `columns`.
     views: Vec<Column<'static>>,
-    _owner: Py<PyCapsule>,
+    _owner: Box<dyn Send + Sync>,
 }
 
 impl ArrowColumns {
-    pub fn columns(&self) -> Vec<Column<'_>> {
-        self.views.clone()
+    /// # Safety
+    /// What `views` point to must stay as it is while `owner` lives.
+    pub unsafe fn new(views: Vec<Column<'static>>, owner: impl Send + Sync + 'static) -> Self {
+        Self { views, _owner: Box::new(owner) }
+    }
+
+    pub fn columns(&self) -> &[Column<'_>] {
+        &self.views
     }
 }
 
-/// The type and width of a format's numbers or, for text, of its offsets.
-fn layout(format: &[u8]) -> Option<(NumberType, usize)> {
+/// The type of a format's numbers or, for text, of its offsets.
+fn number_type(format: &[u8]) -> Option<NumberType> {
     Some(match format {
-        b"c" => (NumberType::I8, 1),
-        b"C" => (NumberType::U8, 1),
-        b"s" => (NumberType::I16, 2),
-        b"S" => (NumberType::U16, 2),
-        b"i" | b"u" => (NumberType::I32, 4),
-        b"I" => (NumberType::U32, 4),
-        b"l" | b"U" => (NumberType::I64, 8),
-        b"L" => (NumberType::U64, 8),
-        b"f" => (NumberType::F32, 4),
-        b"g" => (NumberType::F64, 8),
+        b"c" => NumberType::I8,
+        b"C" => NumberType::U8,
+        b"s" => NumberType::I16,
+        b"S" => NumberType::U16,
+        b"i" | b"u" => NumberType::I32,
+        b"I" => NumberType::U32,
+        b"l" | b"U" => NumberType::I64,
+        b"L" => NumberType::U64,
+        b"f" => NumberType::F32,
+        b"g" => NumberType::F64,
         _ => return None,
     })
 }
@@ -76,7 +82,8 @@ unsafe fn view<'a>(schema: &Schema, array: &Array) -> Option<Column<'a>> {
     // offsets, and for text then its bytes.
     unsafe {
         let format = CStr::from_ptr(schema.format).to_bytes();
-        let ((kind, width), is_text) = (layout(format)?, matches!(format, b"u" | b"U"));
+        let (kind, is_text) = (number_type(format)?, matches!(format, b"u" | b"U"));
+        let width = kind.width();
         let bytes = |buffer: usize, length: usize| {
             let first = *array.buffers.add(buffer);
             (!first.is_null()).then(|| std::slice::from_raw_parts(first, length))
@@ -99,7 +106,10 @@ unsafe fn view<'a>(schema: &Schema, array: &Array) -> Option<Column<'a>> {
 
 /// The columns at `indexes` of a pyarrow record batch, or `None` if `view` declines one.
 #[pyfunction]
-fn arrow_columns(batch: &Bound<'_, PyAny>, indexes: Vec<usize>) -> PyResult<Option<ArrowColumns>> {
+pub fn arrow_columns(
+    batch: &Bound<'_, PyAny>,
+    indexes: Vec<usize>,
+) -> PyResult<Option<ArrowColumns>> {
     // The interface carries no buffer's length, so pyarrow vouches for them.
     batch.call_method0("validate")?;
     let (schema, owner): (Bound<'_, PyCapsule>, Bound<'_, PyCapsule>) =
@@ -116,7 +126,7 @@ fn arrow_columns(batch: &Bound<'_, PyAny>, indexes: Vec<usize>) -> PyResult<Opti
         };
         indexes.iter().map(child).collect()
     };
-    Ok(views.map(|views| ArrowColumns { views, _owner: owner.unbind() }))
+    Ok(views.map(|views| ArrowColumns { views, _owner: Box::new(owner.unbind()) }))
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

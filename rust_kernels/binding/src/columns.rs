@@ -89,7 +89,7 @@ pub fn column<'a>(object: &'a Bound<'_, PyAny>) -> PyResult<Column<'a>> {
 /// The columns of a matrix, of a tuple of columns, or of a borrowed Arrow batch.
 pub fn columns<'a>(object: &'a Bound<'_, PyAny>) -> PyResult<Vec<Column<'a>>> {
     if let Ok(batch) = object.cast::<ArrowColumns>() {
-        return Ok(batch.get().columns());
+        return Ok(batch.get().columns().to_vec());
     }
     match object.cast::<PyTuple>() {
         Ok(tuple) => tuple.iter().map(|item| view(&item)).collect(),

@@ -5,6 +5,7 @@ pub mod boosting;
 pub mod calibration;
 pub mod curve;
 pub mod input;
+pub mod ipc;
 pub mod masked;
 pub mod math;
 pub mod partition;

@@ -19,6 +19,17 @@ pub enum NumberType {
     F64,
 }
 
+impl NumberType {
+    pub fn width(self) -> usize {
+        match self {
+            Self::Bool | Self::I8 | Self::U8 => 1,
+            Self::I16 | Self::U16 | Self::F16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Numbers<'a> {
     first: *const u8,
@@ -63,6 +74,19 @@ impl<'a> Numbers<'a> {
     /// For `'a`, a number of `kind` must be readable at `first + i * stride` for each `i < len`.
     pub unsafe fn from_raw(first: *const u8, stride: isize, len: usize, kind: NumberType) -> Self {
         Self { first, stride, len, kind, borrow: PhantomData }
+    }
+
+    pub fn from_bytes(bytes: &'a [u8], kind: NumberType) -> Self {
+        let width = kind.width();
+        // SAFETY: the slice holds that many numbers, and is borrowed for `'a`.
+        unsafe { Self::from_raw(bytes.as_ptr(), width as isize, bytes.len() / width, kind) }
+    }
+
+    /// Their memory, if they follow each other in it.
+    pub fn as_bytes(&self) -> Option<&'a [u8]> {
+        let is_slice = self.stride == self.kind.width() as isize && self.len > 0;
+        // SAFETY: each of those bytes belongs to one of the numbers.
+        is_slice.then(|| unsafe { std::slice::from_raw_parts(self.first, self.len * self.step()) })
     }
 
     pub fn len(&self) -> usize {

@@ -23,7 +23,7 @@ public final class Score {
     String token = System.getenv("CALM_TOKEN");
     try (CalmClient client =
         new CalmClient(args[0], InsecureChannelCredentials.create(), token, Duration.ofMinutes(1))) {
-      System.out.println("inputs " + String.join(",", client.describe(model).getInputsList()));
+      System.out.println("inputs " + String.join(",", client.describe(model).getInputNamesList()));
       List<ScoreRequest> batches =
           Arrays.stream(args).skip(2).map(row -> batch(model, row)).toList();
       print("unary", client.score(batches.get(0)));

@@ -1,0 +1,115 @@
+//! A protobuf message's large fields, written with one copy and read with none.
+//!
+//! protobuf's library would copy each twice more, which costs as much as scoring it. `bytes` and
+//! packed lists are both a tag, a length and the raw contents, and fields may come in any order.
+//! Those here are numbered below 16, so that a tag is one byte.
+
+use pyo3::buffer::PyUntypedBuffer;
+use pyo3::exceptions::PyValueError;
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyMemoryView, PySlice};
+
+const LENGTH_DELIMITED: u8 = 2;
+/// Below this, handing the GIL to another thread costs more than the copy.
+const BYTES_WORTH_DETACHING: usize = 1 << 20;
+
+pub fn bytes_of(buffer: &PyUntypedBuffer) -> PyResult<&[u8]> {
+    if buffer.len_bytes() == 0 {
+        return Ok(&[]);
+    }
+    if !buffer.is_c_contiguous() {
+        return Err(PyValueError::new_err("a buffer must be contiguous"));
+    }
+    // SAFETY: the exporter keeps that much memory there until the buffer is released.
+    Ok(unsafe { std::slice::from_raw_parts(buffer.buf_ptr().cast(), buffer.len_bytes()) })
+}
+
+/// What comes before a field's contents.
+pub fn prefix(number: u8, mut length: usize) -> Vec<u8> {
+    let mut prefix = vec![number << 3 | LENGTH_DELIMITED];
+    while length > 0x7f {
+        prefix.push(length as u8 | 0x80);
+        length >>= 7;
+    }
+    prefix.push(length as u8);
+    prefix
+}
+
+/// PyO3's safe ways would clear the memory first, or copy it twice.
+pub fn joined<'py>(py: Python<'py>, parts: &[&[u8]]) -> PyResult<Bound<'py, PyBytes>> {
+    let length: usize = parts.iter().map(|part| part.len()).sum();
+    // SAFETY: a null pointer asks for `length` bytes that nobody sees until they are filled.
+    let (bytes, mut room) = unsafe {
+        let bytes = ffi::PyBytes_FromStringAndSize(std::ptr::null(), length as isize);
+        let bytes = Bound::from_owned_ptr_or_err(py, bytes)?;
+        let first = ffi::PyBytes_AsString(bytes.as_ptr()).cast::<std::mem::MaybeUninit<u8>>();
+        (bytes, std::slice::from_raw_parts_mut(first, length))
+    };
+    let mut fill = || {
+        for part in parts {
+            let slots = room.split_off_mut(..part.len()).expect("the parts were counted");
+            // SAFETY: `slots` is as long as `part`, and new.
+            unsafe { part.as_ptr().copy_to_nonoverlapping(slots.as_mut_ptr().cast(), part.len()) }
+        }
+    };
+    if length < BYTES_WORTH_DETACHING {
+        fill();
+    } else {
+        py.detach(fill);
+    }
+    Ok(bytes.cast_into()?)
+}
+
+/// Each C-order buffer as a field of its number, and then `rest`, a serialized message.
+#[pyfunction]
+fn join_fields<'py>(
+    py: Python<'py>,
+    fields: Vec<(u8, Bound<'py, PyAny>)>,
+    rest: &[u8],
+) -> PyResult<Bound<'py, PyBytes>> {
+    let framed = fields.iter().map(|(number, contents)| {
+        PyUntypedBuffer::get(contents).map(|buffer| (prefix(*number, buffer.len_bytes()), buffer))
+    });
+    let framed = framed.collect::<PyResult<Vec<_>>>()?;
+    let mut parts = Vec::with_capacity(2 * framed.len() + 1);
+    for (prefix, buffer) in &framed {
+        parts.extend([prefix, bytes_of(buffer)?]);
+    }
+    parts.push(rest);
+    joined(py, &parts)
+}
+
+/// The number of the length-delimited field at `at`, and where its contents start and end.
+fn field_at(data: &[u8], at: usize) -> Option<(u8, usize, usize)> {
+    let (&tag, rest) = data[at..].split_first().filter(|(tag, _)| *tag & 7 == LENGTH_DELIMITED)?;
+    let digits = &rest[..=rest.iter().take(5).position(|&digit| digit < 0x80)?];
+    let length = digits.iter().rev().fold(0, |sum, digit| sum << 7 | usize::from(digit & 0x7f));
+    let start = at + 1 + digits.len();
+    (length <= data.len() - start).then_some((tag >> 3, start, start + length))
+}
+
+/// Views of the fields numbered 1 to `last` that `data` starts with, and the rest of it.
+/// Whatever is repeated, out of place or malformed stays in the rest, for protobuf to judge.
+#[pyfunction]
+fn split_fields(
+    data: Bound<'_, PyBytes>,
+    last: u8,
+) -> PyResult<(Bound<'_, PyDict>, Bound<'_, PyBytes>)> {
+    let (py, bytes) = (data.py(), data.as_bytes());
+    let (fields, view, mut at) = (PyDict::new(py), PyMemoryView::from(&data)?, 0);
+    while let Some((number, start, end)) = field_at(bytes, at) {
+        if !(1..=last).contains(&number) || fields.contains(number)? {
+            break;
+        }
+        fields
+            .set_item(number, view.get_item(PySlice::new(py, start as isize, end as isize, 1))?)?;
+        at = end;
+    }
+    Ok((fields, if at == 0 { data } else { PyBytes::new(py, &bytes[at..]) }))
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(join_fields, module)?)?;
+    module.add_function(wrap_pyfunction!(split_fields, module)?)
+}
