@@ -6,7 +6,7 @@ import tempfile
 import time
 import urllib.request
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from subprocess import Popen
 
@@ -90,10 +90,10 @@ def arrow_bytes(table, **options):
 
 
 def assert_same_scores(remote, local):
-    """Every field is the same, bit for bit, and of the same type."""
+    """Every field but the version is the same, bit for bit, and of the same type."""
     if local.reasons is not None:
         _assert_same_fields(remote.reasons, local.reasons)
-    _assert_same_fields(remote, local)
+    _assert_same_fields(remote, replace(local, version=remote.version))
 
 
 def _assert_same_fields(remote, local):

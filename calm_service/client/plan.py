@@ -14,10 +14,10 @@ from calm_service.client.endpoint import Job
 from calm_service.errors import InputError, quoted
 from calm_service.generated import scoring_pb2 as pb
 from calm_service.scoring.scores import Direction
+from calm_service.tables.arrow_schema import is_unusual, layout_of, unusable
 from calm_service.tables.buffers import standardised
 from calm_service.tables.columns import TableLike, all_columns, column_names, folded, select_columns
 from calm_service.wire.arrow import write_stream
-from calm_service.wire.arrow_schema import is_unusual, layout_of, unusable
 from calm_service.wire.batch import Options
 from calm_service.wire.limits import WorkerLimits
 from calm_service.wire.requests import ARROW, DIRECTIONS, ROW_TYPES

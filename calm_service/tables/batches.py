@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from calm_service import _kernels
 from calm_service.errors import InputError, quoted
+from calm_service.tables.arrow_schema import layout_of
 from calm_service.tables.buffers import PIECE_ROWS, Source
 from calm_service.tables.columns import TableLike, match_names
 
@@ -30,7 +31,10 @@ def whole_batch(X: TableLike, names: tuple[str, ...]) -> WholeBatch | None:
         return X
     if type(X) is not pa.RecordBatch or len(X) > PIECE_ROWS:
         return None
-    indexes = match_names(X.schema.names, names)
+    layout = layout_of(X.schema)
+    if layout.unusual:  # Before version 25, pyarrow crashes on exporting some string views.
+        return None
+    indexes = match_names(layout.names, names)
     try:
         view = _kernels.arrow_columns(X, indexes)
     except pa.ArrowException as error:

@@ -9,8 +9,7 @@ import pyarrow as pa
 from calm_service._kernels import ArrowLayout, join_fields, measure_stream
 from calm_service.errors import InputError, quoted
 from calm_service.scoring.model import Model
-from calm_service.tables.batches import WholeBatch, damaged
-from calm_service.wire.arrow_schema import (
+from calm_service.tables.arrow_schema import (
     LARGEST_REMEMBERED_SCHEMA,
     VIEWS,
     Layout,
@@ -18,6 +17,7 @@ from calm_service.wire.arrow_schema import (
     unusable,
     value_type,
 )
+from calm_service.tables.batches import WholeBatch, damaged
 from calm_service.wire.batch import Batch, input_indexes
 
 _READ = pa.ipc.IpcReadOptions(use_threads=False)

@@ -5,9 +5,9 @@ import pytest
 from calm_service import InputError
 from calm_service._kernels import measure_stream
 from calm_service.generated import scoring_pb2 as pb
+from calm_service.tables.arrow_schema import layout_of
 from calm_service.tables.batches import WholeBatch
 from calm_service.wire.arrow import write_stream
-from calm_service.wire.arrow_schema import layout_of
 from calm_service.wire.requests import ARROW, parse_request
 from tests.models import churn_model, churn_table
 from tests.workers import arrow_bytes, assert_same_scores
@@ -68,11 +68,12 @@ def test_views_that_multiply_the_text_are_refused_before_they_are_read():
 
 
 NUMBERS = [pa.from_numpy_dtype(np.dtype(code)) for code in "bBhHiIlLfd"]
+PLAIN = [*NUMBERS, pa.string(), pa.large_string()]
 
 
-def random_column(rng, rows, kinds=(*NUMBERS, pa.string(), pa.large_string())):
+def random_column(rng, rows):
     """Small whole numbers, in any plain type, with or without nulls and a dictionary."""
-    kind, mask = rng.choice(kinds), rng.random(rows) < rng.choice([0, 0.3, 1])
+    kind, mask = rng.choice(PLAIN), rng.random(rows) < rng.choice([0, 0.3, 1])
     if rng.random() < 0.4:
         entries = pa.array(rng.permutation(12), mask=rng.random(12) < 0.1).cast(kind)[3:]
         codes = pa.array(rng.integers(9, size=rows), mask=mask).cast(rng.choice(NUMBERS[:8]))

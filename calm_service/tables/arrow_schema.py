@@ -1,4 +1,4 @@
-"""What a client and a worker need to know of an Arrow schema."""
+"""Which columns of an Arrow schema the kernels can read as they are."""
 
 from typing import NamedTuple
 
