@@ -50,9 +50,12 @@ if TYPE_CHECKING:
     from calm_service.scoring.scores import Reasons as Reasons
     from calm_service.scoring.scores import Scores as Scores
     from calm_service.wire.description import ModelInfo as ModelInfo
+    from calm_service.wire.description import ModelStatus as ModelStatus
+    from calm_service.wire.description import WorkerInfo as WorkerInfo
     from calm_service.wire.feedback import CalibrationState as CalibrationState
     from calm_service.wire.feedback import CategoryState as CategoryState
     from calm_service.wire.feedback import FeedbackReceipt as FeedbackReceipt
+    from calm_service.wire.limits import WorkerLimits as WorkerLimits
 
 # Each name is imported on first use, so that a program pays only for what it touches.
 _HOMES = {
@@ -82,7 +85,8 @@ _HOMES = {
     "importers": ("import_model",),
     "client": ("AsyncClient", "Client", "RemoteError"),
     "model.summary": ("FeatureSummary", "Summary"),
-    "wire.description": ("ModelInfo",),
+    "wire.description": ("ModelInfo", "ModelStatus", "WorkerInfo"),
+    "wire.limits": ("WorkerLimits",),
     "wire.feedback": ("CalibrationState", "CategoryState", "FeedbackReceipt"),
     "offline.summary": ("JobSummary",),
     "offline.files": ("score_files",),

@@ -83,7 +83,7 @@ class Scorer:
             info.input_names,
             info.classes,
             info.regions,
-            info.unlearned,
+            tuple(not learned for learned in info.learned_missing),
             identity,
         )
 

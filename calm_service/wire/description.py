@@ -47,8 +47,8 @@ class ModelInfo:
     input_names: tuple[str, ...]
     regions: tuple[tuple[str, ...], ...]
     """For each feature, its regions' rules in words. An unsplit feature has none."""
-    unlearned: tuple[bool, ...]
-    """For each feature, whether `strict` refuses a missing value in it."""
+    learned_missing: tuple[bool, ...]
+    """For each feature, whether `strict` takes a missing value in it."""
     link: str
     intercept: float
     classes: tuple[Level, ...] | None
@@ -103,7 +103,7 @@ def read_description(message: pb.DescribeModelResponse) -> ModelInfo:
         ),
         input_names=tuple(message.input_names),
         regions=tuple(tuple(feature.regions) for feature in message.features),
-        unlearned=tuple(not feature.learned_missing for feature in message.features),
+        learned_missing=tuple(feature.learned_missing for feature in message.features),
         link=message.link,
         intercept=message.intercept,
         classes=tuple(map(from_scalar, message.classes)) or None,

@@ -45,8 +45,8 @@ class Header(NamedTuple):
     id: str
     continues: bool
     width: int
-    options: Options | None
-    """`None` where the direction is unknown."""
+    options: Options | int
+    """Or else the direction's number, which is unknown."""
     columns: Sequence[pb.Column]
 
 
@@ -56,9 +56,9 @@ class Request(NamedTuple):
     """The fields of `ScoreRequest.packed`, by number, left where they arrived."""
 
     def options(self) -> Options:
-        if self.header.options is None:
-            raise InputError("the direction is none of up, down and either")
-        return self.header.options
+        if isinstance(options := self.header.options, int):
+            raise InputError(f"the direction {options} is none of up, down and either")
+        return options
 
     def batch(self) -> Batch:
         columns, width = self.header.columns, self.header.width
@@ -94,7 +94,9 @@ def _parse(data: bytes) -> Request:
         message.id,
         message.continues,
         message.width,
-        direction and Options(message.contributions, message.reasons, direction, message.strict),
+        Options(message.contributions, message.reasons, direction, message.strict)
+        if direction
+        else message.direction,
         message.columns or (),
     )
     return Request(header, packed)

@@ -218,7 +218,7 @@ def test_a_model_is_described(client):
     for member in ("schema", "input_names", "digest", "classes", "link", "intercept", "target"):
         assert getattr(info, member) == getattr(RIDES, member)
     assert info.regions[0][1] == "workingday is no and temp < 0.35"
-    assert info.unlearned == (True, False, True, True, True)
+    assert info.learned_missing == (False, True, False, False, False)
 
 
 def test_an_unknown_model_is_an_error_that_lists_the_known_ones(client):

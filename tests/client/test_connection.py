@@ -73,7 +73,7 @@ def test_a_call_to_a_worker_that_hangs_ends_at_its_deadline(worker, client):
 
 @both_clients
 def test_an_unreachable_worker_is_retried_with_pauses_and_then_named(stream):
-    with reserved("127.0.0.1:0") as silent:
+    with reserved("127.0.0.1:0", 1) as silent:
         started = time.monotonic()
         with pytest.raises(RemoteError, match=f"{silent}: UNAVAILABLE"):
             stream(silent, [rides_table(1)], print, retries=3)

@@ -37,7 +37,7 @@ def test_a_dictionary_counts_once_for_each_record_batch():
 @pytest.mark.parametrize("text", [pa.string(), pa.large_string(), pa.string_view()])
 def test_a_compressed_stream_of_several_batches_is_read_whole(text):
     table = pa.concat_tables(pa.table(churn_table(50, seed)) for seed in range(3))
-    table = table.set_column(2, "plan", table["plan"].cast(text))
+    table = table.set_column(2, "plan", pa.array(table["plan"].to_pylist(), text))
     model = churn_model()
     assert_same_scores(model.score_batch(read(table, compression="lz4")), model.score_batch(table))
 

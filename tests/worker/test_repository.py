@@ -13,7 +13,10 @@ from tests.workers import start_worker, wait_until
 
 OLD, NEW = random_model(0), random_model(1)
 NO_LEARNING = SimpleNamespace(
-    attach=lambda *_: None, detach=lambda *_: None, current=lambda _, m: m
+    warning=lambda name, model: "",
+    attach=lambda *_: None,
+    detach=lambda *_: None,
+    current=lambda _, m: m,
 )
 
 
