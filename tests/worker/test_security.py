@@ -20,7 +20,7 @@ from tests.models import churn_table
 from tests.workers import start_worker
 
 TOKENS = {right: f"{right}-0123456789abcdef" for right in ("score", "feedback", "admin")}
-HEALTH = {"Check", "Watch", "ServerLive", "ServerReady"}
+HEALTH = {"Check", "List", "Watch", "ServerLive", "ServerReady"}
 FEEDBACK = {"Feedback", "FeedbackStream"}
 ADMIN = {"GetState", "Freeze", "Release", "Reset", "Export"}
 ADMIN |= {"RepositoryModelLoad", "RepositoryModelUnload"}
