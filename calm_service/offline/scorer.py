@@ -109,7 +109,7 @@ class Scorer:
 
     def _prediction(self, scores: Scores) -> pa.Array:
         if self.classes is None:
-            return _wrapped(scores.prediction)
+            return _wrapped(scores.score)  # The same numbers, which need not be held twice.
         labels = np.array(self.classes)
         if labels.dtype.kind in "biuf":
             return _wrapped(scores.prediction.astype(labels.dtype, copy=False))

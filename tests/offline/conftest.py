@@ -1,7 +1,11 @@
+from datetime import date
+from decimal import Decimal
+
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from calm_service import score_files
+from calm_service import Curve, Feature, FeatureTerms, Model, ModelTerms, score_files
 from tests.models import churn_model, churn_table
 
 
@@ -17,3 +21,34 @@ def cluster_job(tmp_path_factory):
     options = {"contributions": True, "reasons": 2, "direction": "either"}
     score_files(churn_model(), folder / "in", folder / "out.parquet", keep=list(frame), **options)
     return str(folder / "in"), options, pq.read_table(folder / "out.parquet").to_pydict()
+
+
+@pytest.fixture(scope="session")
+def typed_job(tmp_path_factory):
+    """A Parquet file of the types that engines convert, a model of them, and its results."""
+    columns = {
+        "price": (None, pa.array([Decimal("0.10"), Decimal("0.75"), None])),
+        "ratio": ((0.1, 0.7), pa.array([0.1, 0.7, float("nan")], pa.float32())),
+        "count": (None, pa.array([0, 2**53 + 1, None])),
+        "paid": ((False, True), pa.array([False, True, None])),
+        "day": (("2024-01-01", "2024-01-02"), pa.array([date(2024, 1, 1), date(2024, 1, 2), None])),
+        "plan": (("007", "é"), pa.array(["007", "é", None], pa.large_string())),
+    }
+    schema = [Feature(name, levels) for name, (levels, _) in columns.items()]
+    terms = []
+    for i, feature in enumerate(schema):
+        codes = feature.levels if feature.kind == "numeric_level" else [0, 1]
+        curve = (
+            Curve(codes, [-(2**i), 2**i], "levels")
+            if feature.levels
+            else Curve([0.5], [-(2**i), 2**i])
+        )
+        terms.append(FeatureTerms.unsplit(i, curve))
+    model = Model(ModelTerms(0, "logit", terms), schema, classes=("no", "yes"))
+    path = tmp_path_factory.mktemp("typed") / "in.parquet"
+    pq.write_table(pa.table({name: values for name, (_, values) in columns.items()}), path)
+    return (
+        str(path),
+        model,
+        {"prediction": ["no", "yes", "no"], "score": [-63, 63, 0], "flags": [0, 0, 1]},
+    )

@@ -6,7 +6,8 @@ import pyarrow as pa
 import pytest
 
 from benchmarks.clusters import local_ray
-from tests.models import churn_model
+from calm_service import InputError
+from tests.models import churn_model, churn_table
 
 pytestmark = pytest.mark.xdist_group("ray")
 
@@ -49,7 +50,24 @@ def test_scores_are_exact_and_loaded_once_though_a_worker_is_killed(
     assert table.drop_columns("loads").sort_by("id").to_pydict() == expected
 
 
+def test_types_mean_what_they_do_in_process(ray, score, typed_job):
+    path, model, expected = typed_job
+    scored = collected(score(ray.data.read_parquet(path), model))
+    assert scored.select(list(expected)).to_pydict() == expected
+
+
+def test_rows_keep_their_order_where_ray_is_told_to_and_blocks_may_be_empty(ray, score):
+    table = pa.table(churn_table(60).assign(id=range(60)))
+    rows = ray.data.from_arrow([table[:0], table[:50], table[:0], table[50:]])
+    rows.context.execution_options.preserve_order = True
+    scored = score(rows, churn_model())
+    assert "probability" in scored.columns()
+    assert collected(scored)["id"] == table["id"]
+
+
 def test_bad_input_is_named(ray, score):
     rows = ray.data.from_items([{"minutes": "lots", "calls": 1, "plan": "plus", "country": "DE"}])
+    with pytest.raises(InputError, match="from 0 to 4"):
+        score(rows, churn_model(), reasons=5)
     with pytest.raises(Exception, match='"minutes" needs a number, but is "lots"'):
         collected(score(rows, churn_model()))

@@ -66,6 +66,18 @@ def test_a_worker_loads_the_model_once_for_many_tasks(spark, score, tmp_path):
     assert totals()[1] <= misses + 1
 
 
+@pytest.mark.parametrize("large_text", [False, True])
+def test_types_mean_what_they_do_in_process(spark, score, typed_job, large_text):
+    path, model, expected = typed_job
+    spark.conf.set("spark.sql.execution.arrow.useLargeVarTypes", large_text)
+    try:
+        assert (
+            score(spark.read.parquet(path), model)[list(expected)].toArrow().to_pydict() == expected
+        )
+    finally:
+        spark.conf.unset("spark.sql.execution.arrow.useLargeVarTypes")
+
+
 def test_bad_input_is_named(spark, score):
     frame = spark.sql("select 'lots' minutes, 1 calls, 'plus' plan, 'DE' country")
     with pytest.raises(InputError, match='no column "calls"'):
