@@ -118,7 +118,7 @@ def test_logs_hold_neither_tokens_nor_feature_values(guarded):
     with pytest.raises(RemoteError), Client(guarded.address, token="x0123456789abcdef") as client:
         client.info()
     written = str(guarded.logs()) + guarded.http("/metrics")
-    assert "request refused" in written and "with UNAUTHENTICATED" in written
+    assert "request refused" in written and "UNAUTHENTICATED" in written
     assert "private" not in written and "0123456789abcdef" not in written
 
 

@@ -64,7 +64,7 @@ fn batch_size(batch: Table, body: &[u8]) -> Option<Size> {
 /// What any stream will decode to, read from its headers.
 pub fn measure(mut stream: &[u8]) -> Result<Size, &'static str> {
     let (mut total, mut dictionaries) = (Size::default(), 0);
-    for _ in 0..MAX_MESSAGES {
+    for _ in 0..=MAX_MESSAGES {
         let Some(Message { kind, header, body }) = next(&mut stream)? else {
             return Ok(Size { bytes: total.bytes.max(dictionaries), ..total });
         };
