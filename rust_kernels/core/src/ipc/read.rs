@@ -119,11 +119,12 @@ fn are_texts<const WIDTH: usize>(offsets: &[u8], text: &[u8]) -> bool {
 fn coded<'a>(codes: &Column<'a>, dictionary: Column<'a>) -> Option<Column<'a>> {
     let Values::Numbers(numbers) = codes.values else { return None };
     let (bytes, width) = (numbers.as_bytes()?, numbers.step());
+    // Unlike `max()`, a fold in the narrow type vectorises.
     let largest = match width {
-        1 => bytes.iter().copied().max().map(u64::from),
-        2 => unsigned::<2>(bytes).max(),
-        4 => unsigned::<4>(bytes).max(),
-        _ => unsigned::<8>(bytes).max(),
+        1 => bytes.iter().copied().fold(0, u8::max).into(),
+        2 => unsigned::<2>(bytes).fold(0, |most: u16, code| most.max(code as u16)).into(),
+        4 => unsigned::<4>(bytes).fold(0, |most: u32, code| most.max(code as u32)).into(),
+        _ => unsigned::<8>(bytes).fold(0, u64::max),
     };
     let entries = dictionary.rows();
     let is_valid = |row| match codes.cell(row) {
@@ -131,7 +132,7 @@ fn coded<'a>(codes: &Column<'a>, dictionary: Column<'a>) -> Option<Column<'a>> {
         _ => true,
     };
     // Only where a code is too large, or looks negative, does it matter which rows are null.
-    let all_small = largest? < (entries as u64).min(1 << (8 * width - 1));
+    let all_small = largest < (entries as u64).min(1 << (8 * width - 1));
     (all_small || (0..numbers.len()).all(is_valid)).then(|| Column {
         values: Values::Coded { codes: numbers, dictionary: Box::new(dictionary) },
         validity: codes.validity,
