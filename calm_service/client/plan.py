@@ -17,7 +17,7 @@ from calm_service.scoring.scores import Direction
 from calm_service.tables.arrow_schema import is_unusual, layout_of, unusable
 from calm_service.tables.buffers import standardised
 from calm_service.tables.columns import TableLike, all_columns, column_names, folded, select_columns
-from calm_service.wire.arrow import write_stream
+from calm_service.wire.arrow import write_plain, write_stream
 from calm_service.wire.batch import Options
 from calm_service.wire.limits import WorkerLimits
 from calm_service.wire.requests import ARROW, DIRECTIONS, ROW_TYPES
@@ -55,12 +55,15 @@ class Plan:
         """The requests for `X`. Where there are several, each is encoded only as it is sent."""
         reply_rows = self.piece_bytes // options.reply_bytes_per_row(len(self.inputs))
         most_rows = max(min(self.max_rows, reply_rows), 1)
-        if type(X) is pa.RecordBatch:
+        if type(X) is pa.RecordBatch and len(X) <= most_rows:
             # Most batches on a stream go as they are, with no column looked at.
             layout = layout_of(X.schema)
-            if layout.names == self.inputs and not layout.unusual and self._fits(X, most_rows):
+            if layout.names == self.inputs and not layout.unusual:
                 first, _ = _headers(self.model, self.version, 0, *options)
-                return Job([write_stream(X, layout, ARROW, first)], 1)
+                if request := write_plain(X, layout, ARROW, first, self.piece_bytes):
+                    return Job([request], 1)
+                if self._fits(X, most_rows):
+                    return Job([write_stream(X, ARROW, first)], 1)
         table, width = self._table(X)
         first, later = _headers(self.model, self.version, width, *options)
         if self._fits(table, most_rows):
@@ -116,7 +119,7 @@ def _request(piece: Any, header: bytes) -> bytes:
         return join_fields([(_ROW_FIELDS[piece.dtype], piece.ravel())], header)
     if isinstance(piece, pa.Table):
         piece = pa.record_batch(list(map(_whole, piece.columns)), piece.column_names)
-    return write_stream(piece, layout_of(piece.schema), ARROW, header)
+    return write_stream(piece, ARROW, header)
 
 
 @lru_cache(maxsize=64, typed=True)

@@ -1,5 +1,6 @@
 """Batches as Arrow IPC streams. The kernels handle plain ones, and pyarrow all others."""
 
+import sys
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -26,13 +27,20 @@ _DAMAGE = (pa.ArrowException, OSError, UnicodeError)
 _MOST_SHARING = 64
 
 
-def write_stream(batch: pa.RecordBatch, layout: Layout, field: int, rest: bytes) -> bytes:
-    """A message with `batch` in its field `field`, followed by the serialized `rest` of it."""
+def write_plain(
+    batch: pa.RecordBatch, layout: Layout, field: int, rest: bytes, most_bytes: int
+) -> bytes | None:
+    """As `write_stream`, if `batch` is plain and that small."""
     try:
-        if layout.plain and (message := layout.plain.write(batch, field, rest)):
-            return message
+        return layout.plain.write(batch, field, rest, most_bytes) if layout.plain else None
     except pa.ArrowException as error:
         raise damaged("batch", error) from None
+
+
+def write_stream(batch: pa.RecordBatch, field: int, rest: bytes) -> bytes:
+    """A message with `batch` in its field `field`, followed by the serialized `rest` of it."""
+    if message := write_plain(batch, layout_of(batch.schema), field, rest, sys.maxsize):
+        return message
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema, options=_WRITE) as writer:
         writer.write_batch(batch)

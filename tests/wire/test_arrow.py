@@ -91,7 +91,7 @@ def random_batch(seed):
 @pytest.mark.parametrize("seed", range(60))
 def test_pyarrow_reads_back_what_the_kernels_write(seed):
     batch = random_batch(seed)
-    data = layout_of(batch.schema).plain.write(batch, ARROW, b"")
+    data = layout_of(batch.schema).plain.write(batch, ARROW, b"", 1 << 20)
     (read_back,) = pa.ipc.open_stream(pb.ScoreRequest.FromString(data).arrow)
     read_back.validate(full=True)
     assert read_back.equals(batch)
@@ -108,7 +108,7 @@ def test_the_kernels_read_what_pyarrow_writes(seed):
 @pytest.mark.parametrize("column", [pa.array([True, None]), pa.array([], pa.int8()), pa.nulls(2)])
 def test_a_batch_that_is_not_plain_is_written_all_the_same(column):
     batch = pa.record_batch([column], ["a"])
-    data = write_stream(batch, layout_of(batch.schema), ARROW, b"")
+    data = write_stream(batch, ARROW, b"")
     assert pa.ipc.open_stream(pb.ScoreRequest.FromString(data).arrow).read_next_batch() == batch
 
 

@@ -52,20 +52,25 @@ impl ArrowLayout {
         }
     }
 
-    /// A record batch of this schema as a stream, in the protobuf field `field`; then `rest`.
+    /// A record batch of this schema as a stream of at most `most_bytes`, in the protobuf field
+    /// `field`; then `rest`.
     fn write<'py>(
         &self,
         batch: &Bound<'py, PyAny>,
         field: u8,
         rest: &[u8],
+        most_bytes: usize,
     ) -> PyResult<Option<Bound<'py, PyBytes>>> {
         let columns = arrow_columns(batch, (0..self.layout.width()).collect())?;
         let Some(body) = columns.as_ref().and_then(|all| ipc::write(&self.layout, all.columns()))
         else {
             return Ok(None);
         };
-        let prefix =
-            prefix(field, self.schema.len() + body.iter().map(|part| part.len()).sum::<usize>());
+        let length = self.schema.len() + body.iter().map(|part| part.len()).sum::<usize>();
+        if length > most_bytes {
+            return Ok(None);
+        }
+        let prefix = prefix(field, length);
         let mut parts: Vec<&[u8]> = vec![&prefix, &self.schema];
         parts.extend(body.iter().map(AsRef::as_ref).chain([rest]));
         joined(batch.py(), &parts).map(Some)
