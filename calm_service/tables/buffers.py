@@ -1,6 +1,7 @@
 """Columns as the buffers that the kernels read, a piece at a time and in place where possible."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,6 +24,7 @@ _OFFSETS: dict[int, np.dtype[Any]] = {
     **dict.fromkeys([pa.string().id, pa.binary().id], np.dtype(np.int32)),
     **dict.fromkeys([pa.large_string().id, pa.large_binary().id], np.dtype(np.int64)),
 }
+_RARE_FLOATS = frozenset([np.float16, np.longdouble])
 _BOOLEAN = pa.bool_().id
 _BYTE = np.dtype(np.uint8)
 
@@ -49,11 +51,7 @@ def _is_categorical(column: Any) -> bool:
 
 
 def _categories(categorical: Any, name: str) -> Source:
-    values = categorical.categories._values
-    # What `pandas.cut` makes is known by its text, such as "(0, 5]".
-    if type(values).__name__ in ("IntervalArray", "PeriodArray"):
-        values = [str(value) for value in values]
-    return as_source(values, name)
+    return as_source(categorical.categories._values, name)
 
 
 def as_source(column: Any, name: str) -> Source:
@@ -62,12 +60,18 @@ def as_source(column: Any, name: str) -> Source:
         return column
     if _is_categorical(column) or isinstance(column, pa.Array | pa.ChunkedArray):
         return column
+    if type(column).__name__ in ("IntervalArray", "PeriodArray"):
+        # These are known by their text, such as "(0, 5]". Arrow would give a period's ordinal.
+        return np.asarray(column, object)
     if hasattr(column, "__arrow_array__"):
         return column.__arrow_array__()
     if hasattr(column, "array"):
         return as_source(column.array, name)
     if hasattr(column, "__arrow_c_stream__"):
-        return pa.chunked_array(column)
+        try:
+            return pa.chunked_array(column)
+        except pa.ArrowException:  # Polars has types of its own, such as Int128.
+            raise _unusable(name, getattr(column, "dtype", "a type unknown to Arrow")) from None
     array = np.array(column, object) if isinstance(column, list | tuple) else np.asanyarray(column)
     if array.ndim != 1:
         reason = f"{quoted(name)} must be a column of values, but has shape {array.shape}"
@@ -93,10 +97,12 @@ def standardised(source: Source, name: str) -> Any:
     if source.dtype.kind in "cmV":
         raise _unusable(name, source.dtype)
     values = source if source.dtype.kind in "OM" and type(source) is np.ndarray else source.tolist()
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
-        return pa.array([_spelled(value) for value in values], pa.large_string())
+    with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        inferred = pa.array(values, from_pandas=True)
+        # Arrow truncates these floats where they stand among integers.
+        if not pa.types.is_integer(inferred.type) or _RARE_FLOATS.isdisjoint(map(type, values)):
+            return inferred
+    return pa.array([_spelled(value) for value in values], pa.large_string())
 
 
 def _spelled(value: object) -> str | None:
@@ -110,7 +116,7 @@ def _spelled(value: object) -> str | None:
 
 def _unusable(name: str, kind: object) -> InputError:
     return InputError(
-        f"{quoted(name)} holds {kind}, which is neither numbers nor text", column=name
+        f"{quoted(name)} holds {kind}, which cannot be read as numbers or text", column=name
     )
 
 
@@ -148,7 +154,8 @@ def _arrow_buffers(array: pa.Array, name: str) -> NDArray[Any] | Column:
         bits = np.frombuffer(data[0], _BYTE)[offset // 8 :]
         values = np.unpackbits(bits, count=offset % 8 + rows, bitorder="little")
         values = values[offset % 8 :].view(bool)
-    elif pa.types.is_nested(kind) or pa.types.is_duration(kind):
+    elif pa.types.is_nested(kind) or isinstance(kind, pa.DurationType | pa.BaseExtensionType):
+        # The last two would be cast to the text of what they store, not of what they mean.
         raise _unusable(name, kind)
     else:
         # Decimals, dates and string views mean what their text means.
@@ -179,7 +186,9 @@ def pieces(rows: int, columns: Any, names: Sequence[str]) -> Iterable[tuple[slic
         spans = (slice(i, min(i + PIECE_ROWS, rows)) for i in range(0, rows, PIECE_ROWS))
         return ((span, columns[span]) for span in spans)
     if rows * len(columns) <= _CONVERTED_CELLS:
-        return [(slice(0, rows), tuple(map(buffers, columns, names)))]
+        # Chunks whose dictionaries Arrow cannot join are read one by one.
+        with suppress(pa.ArrowException):
+            return [(slice(0, rows), tuple(map(buffers, columns, names)))]
     converted = sum(map(_is_converted, columns))
     step = max(_CONVERTED_CELLS // converted, 256) if converted else PIECE_ROWS
     edges = {*range(0, rows, step), rows}

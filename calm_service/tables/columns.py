@@ -115,7 +115,7 @@ def select_columns(X: TableLike, names: tuple[str, ...], spare: int = 0) -> tupl
             # A frame made from an array has numbers for labels, and is read as that array.
             if not labels or list(labels) != list(range(len(names))):
                 raise
-            indexes = tuple(labels)
+            indexes = tuple(range(len(names)))
         sources = [as_source(column_at(j), name) for j, name in zip(indexes, names, strict=True)]
         return len(sources[0]), _equally_long(sources, names)
     matrix = X if type(X) is np.ndarray and X.ndim == 2 else _matrix(X)

@@ -108,6 +108,33 @@ def test_a_category_made_by_cutting_matches_its_text():
     assert level_of(("(0, 5]", "(5, 9]"), pd.cut([7, 2, 99], [0, 5, 9])) == [1, 0, MISSING]
 
 
+def test_a_period_is_its_text_and_never_its_ordinal():
+    months = pd.Series(pd.PeriodIndex(["2020-02", None], freq="M"))
+    assert level_of(("2020-01", "2020-02"), months) == [1, MISSING]
+    for column in (months, pa.array(months)):
+        with pytest.raises(InputError, match=r'"x" (needs a number|holds extension)'):
+            one_curve(Curve.constant(0)).predict({"x": column})
+
+
+@pytest.mark.parametrize("width", [np.float16, np.longdouble])
+def test_a_float_of_any_width_among_integers_keeps_its_fraction(width):
+    assert level_of((0.5, 2048, 2049, 70001), [width(0.5), 2049, 70001]) == [0, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        [pa.array([v, None]).dictionary_encode(null_encoding="encode") for v in (1, 3)],
+        [
+            pa.DictionaryArray.from_arrays(pa.array([0, None], "i1"), np.arange(v, 500, 4))
+            for v in (1, 3)
+        ],
+    ],
+)
+def test_chunks_whose_dictionaries_cannot_be_joined_are_read(chunks):
+    assert level_of((1, 3), pa.chunked_array(chunks)) == [0, MISSING, 1, MISSING]
+
+
 def test_a_word_for_missing_is_missing_unless_it_is_a_level():
     column = ["NA", "N/A", "null", "?", "", "nan", None, np.nan, pd.NA]
     assert level_of(("NA", "US"), column) == [0] + [MISSING] * 8
@@ -213,6 +240,7 @@ def test_an_exact_name_wins():
         (lambda f: f.assign(weather=[b"mist", b"\xff", b""]), 'row 1: "weather" needs UTF-8'),
         (lambda f: f.assign(hr=[[1]] * 3), '"hr" holds list'),
         (lambda f: dict(f) | {"hr": pa.array([2**31 - 1] * 3, pa.date32())}, 'row 0: "hr" needs'),
+        (lambda f: pl.from_pandas(f).cast({"hr": pl.Int128}), '"hr" holds Int128'),
         (lambda f: f.assign(hr=1j), '"hr" holds complex128'),
         (lambda f: dict(f) | {"temp": [1]}, '"temp" has 1 rows, but "hr" has 3'),
         (lambda f: dict(f.iloc[0]), '"hr" must be a column'),
