@@ -63,6 +63,14 @@ def test_report_measures_accuracy_where_the_table_has_the_target(calm, tmp_path)
     assert "Drift in 200 rows" in page and "Accuracy" not in page
 
 
+def test_report_can_leave_the_labels_unread(calm, tmp_path):
+    _, X, _ = calibrated_case(300)
+    X.assign(churned="pending").to_csv(tmp_path / "open.csv", index=False)
+    assert calm("report churn.calm open.csv --no-label -o a.html").stderr == ""
+    page = (tmp_path / "a.html").read_text()
+    assert "Drift in 300 rows" in page and "Accuracy" not in page
+
+
 def test_without_matplotlib_the_report_works_and_a_plot_names_the_extra(calm, tmp_path):
     code = """
 import sys

@@ -28,6 +28,9 @@ def report(
         str | None,
         typer.Option(metavar="COLUMN", help="The outcomes, if not named as the model's target."),
     ] = None,
+    no_label: Annotated[
+        bool, typer.Option("--no-label", help="Read no outcomes, and report drift alone.")
+    ] = False,
     title: Annotated[str | None, typer.Option(help="The heading, if not the model's name.")] = None,
     *,
     options: TableOptions,
@@ -35,17 +38,22 @@ def report(
     """Write one HTML page about a model, which works offline."""
     from calm_service.scoring.model import load
     from calm_service.scoring.reporting import write_report
-    from calm_service.tables.files import naming_file
+    from calm_service.tables.files import naming_file, read_table
 
     if output.resolve() in (model.resolve(), data and Path(data).resolve()):
         raise InputError(f"{output} is an input, and the report would replace it")
     if data is None and label is not None:
         raise InputError("--label names a column, but no table was given")
+    if no_label and label is not None:
+        raise InputError("--label and --no-label contradict each other")
     loaded, title = load(model), title or model.stem
     if data is None:
         write_report(loaded, output, None, None, title)
         return
-    table, label = _read(data, options, loaded._card(), label)
+    if no_label:
+        table = read_table(data, options, loaded._card().inputs)
+    else:
+        table, label = _read(data, options, loaded._card(), label)
     with naming_file(data):
         write_report(loaded, output, table, table[label] if label else None, title, label or "")
 
