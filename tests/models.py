@@ -4,8 +4,15 @@ import numpy as np
 import pandas as pd
 
 from calm_service import Curve, Feature, FeatureTerms, Interval, LevelSet, Model, ModelTerms, Rule
+from calm_service._kernels import Scorer
 from calm_service.model.summary import summarize
 from calm_service.tables.coding import encode
+
+
+def on(model, backend=None, threads=1):
+    """The model, made to score on this back end and this many threads."""
+    model._scorer.kernel = Scorer(model.terms(), model.schema, backend, threads)
+    return model
 
 
 def _levels(x, y, **fields):
@@ -156,7 +163,7 @@ def random_rows(model, rows=300, seed=0):
     for term in terms:
         conditions = [leaf.rule.conditions.get(term.feature) for t in terms for leaf in t.leaves]
         ends = [end for c in conditions if isinstance(c, Interval) for end in (c.lo, c.hi)]
-        cuts = np.concatenate([ends, term.fallback.x, *(curve.x for curve in term.curves)])
+        cuts = np.concatenate([ends, [0], term.fallback.x, *(curve.x for curve in term.curves)])
         cuts = cuts[np.isfinite(cuts)]
         near = np.concatenate([cuts, cuts, np.nextafter(cuts, np.inf), np.nextafter(cuts, -np.inf)])
         pools = [near, [np.nan, np.inf, -np.inf, -0.0, 0.0], _random_points(rng, 50)]

@@ -61,10 +61,12 @@ class Scorer:
     def score(
         self,
         piece: Any,
-        score: Floats,
-        flags: NDArray[np.uint8],
-        probability: Floats | None,
-        calibration: tuple[Calibrator, int | None] | None,
-        contributions: Floats | None,
-        reasons: tuple[str, NDArray[np.int32], NDArray[np.int32], Floats] | None,
+        start: int,
+        score: Floats | None,
+        flags: NDArray[np.uint8] | None = None,
+        probability: Floats | None = None,
+        labels: tuple[bytes, NDArray[np.uint8]] | None = None,
+        calibration: tuple[Calibrator, int | None] | None = None,
+        contributions: Floats | None = None,
+        reasons: tuple[str, NDArray[np.int32], NDArray[np.int32], Floats] | None = None,
     ) -> list[tuple[int, int, int, bool]]: ...

@@ -11,9 +11,8 @@ import pyarrow as pa
 
 from calm_service._kernels import join_fields
 from calm_service.client.endpoint import Job
-from calm_service.errors import InputError, quoted
 from calm_service.generated import scoring_pb2 as pb
-from calm_service.scoring.scores import Direction
+from calm_service.scoring.scores import Direction, check_reasons
 from calm_service.tables.arrow_schema import is_unusual, layout_of, unusable
 from calm_service.tables.buffers import standardised
 from calm_service.tables.columns import TableLike, all_columns, column_names, folded, select_columns
@@ -133,10 +132,7 @@ def _headers(
     strict: bool,
 ) -> list[bytes]:
     """The request, less its batch, for a first piece and for later ones."""
-    if direction not in _DIRECTION_NUMBERS:
-        raise InputError(f'direction is "up", "down" or "either", not {quoted(direction)}')
-    if not isinstance(reasons, int | np.integer) or not 0 <= reasons < 1 << 32:
-        raise InputError(f"reasons must be a count of features, but is {reasons!r}")
+    check_reasons(reasons, direction)
     return [
         pb.ScoreRequest(
             model=model,

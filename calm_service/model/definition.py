@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from calm_service.errors import ModelError
+from calm_service.errors import ModelError, quoted
 from calm_service.model.curve import Curve
 from calm_service.model.levels import on_levels
 from calm_service.model.schema import Feature, Schema, checked_schema
@@ -32,10 +32,10 @@ class Definition:
         if not 1 <= len(schema) <= MAX_FEATURES:
             raise ModelError(f"a model has 1 to {MAX_FEATURES} features, not {len(schema)}")
         terms = on_levels(self.terms, schema)
-        if self.summary is not None and not self.summary.fits(schema, terms):
+        if self.summary is not None and not self.summary._fits(schema, terms):
             raise ModelError("the summary does not fit the model's features and regions")
         classes = (0, 1) if self.classes is None and terms.link == "logit" else self.classes
-        vars(self).update(schema=schema, terms=terms, classes=_two_labels(classes))
+        vars(self).update(schema=schema, terms=terms, classes=checked_classes(classes))
 
     @classmethod
     def of_logits(cls, source: str) -> "Definition":
@@ -45,13 +45,18 @@ class Definition:
         return cls(terms, (Feature("logit"),), logit_source=source)
 
 
-def _two_labels(classes: Any) -> tuple[Any, Any] | None:
+def checked_classes(classes: Any) -> tuple[Any, Any] | None:
+    """Two distinct labels as Python values, if a file and a reply can hold them as they are."""
     if classes is None:
         return None
-    labels = np.array(list(classes))
-    if labels.shape != (2,) or labels[0] == labels[1]:
-        raise ModelError(f"a classifier has two distinct classes, not {labels.tolist()}")
-    if labels.dtype.kind not in "biuf" or (labels.dtype.kind == "u" and labels.max() >= 2**63):
-        labels = labels.astype(str)
-    negative, positive = labels.tolist()
-    return negative, positive
+    labels = [
+        v.item() if isinstance(v, np.generic) and v.dtype.kind in "biufU" else v for v in classes
+    ]
+    shown = ", ".join(f"{quoted(label)} ({type(label).__name__})" for label in labels[:3])
+    if len(labels) != 2 or labels[0] == labels[1]:
+        raise ModelError(f"a classifier has two distinct classes, not [{shown}]")
+    if (types := set(map(type, labels))) in ({str}, {bool}, {int}, {float}, {int, float}):
+        stored = np.array(labels)
+        if stored.dtype.kind in ("f" if float in types else "biU") and stored.tolist() == labels:
+            return tuple(stored.tolist())
+    raise ModelError(f"classes must be two texts, two booleans or two 64-bit numbers, not {shown}")

@@ -36,18 +36,20 @@ class FeatureSummary:
         if (frozen_floats(shares, "a summary") < 0).any() or (np.diff(self.edges) < 0).any():
             raise ModelError("a summary has a negative share or unsorted edges")
 
-    def fits(self, feature: Feature, terms: FeatureTerms) -> bool:
+    def _fits(self, feature: Feature, terms: FeatureTerms) -> bool:
         bins = max(len(self.edges) - 1, 0) if feature.levels is None else len(feature.levels)
         return len(self.histogram) == bins and len(self.region_shares) == len(terms.curves)
 
 
 @dataclass(frozen=True, eq=False)
 class Summary:
+    """How many `rows` a model was fitted on, and what it keeps of each feature."""
+
     rows: int
     features: tuple[FeatureSummary, ...]
 
-    def fits(self, schema: Sequence[Feature], terms: ModelTerms) -> bool:
-        fitting = map(FeatureSummary.fits, self.features, schema, terms.features)
+    def _fits(self, schema: Sequence[Feature], terms: ModelTerms) -> bool:
+        fitting = map(FeatureSummary._fits, self.features, schema, terms.features)
         return len(self.features) == len(schema) and all(fitting)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from calm_service.model.rules import Condition, Interval, LevelSet, Rule
 from calm_service.model.schema import Feature, Level
 
+FALLBACK_WORDS = "no other rule holds"
+
 
 def describe_rule(rule: Rule, schema: Sequence[Feature]) -> str:
     """As in `workingday is no and temp < 0.35`. Names and levels are not escaped."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -15,42 +15,28 @@ from calm_service.errors import InputError, ModelError, quoted
 from calm_service.model.arrays import Floats
 from calm_service.model.schema import Feature
 from calm_service.model.wording import describe_level
-from calm_service.scoring.uncompiled import UncompiledModel
+from calm_service.scoring.scores import Scores
 from calm_service.tables.coding import encode
 from calm_service.tables.columns import TableLike, column_names, select_columns
 from calm_service.views.accuracy import accuracy_section
-from calm_service.views.card import CalibratorCard, ModelCard, level_places
+from calm_service.views.card import ModelCard, level_places
 from calm_service.views.document import Section
 from calm_service.views.explanation import Explanation, Term
 from calm_service.views.numbers import by_column, counted, exact
 from calm_service.views.reliability import Reliability, reliability
 
-if TYPE_CHECKING:
-    from calm_service.scoring.model import Model
 
-Viewable: TypeAlias = "Model | UncompiledModel"
+class Viewable(Protocol):
+    """What the views need of a model, whether it is compiled or not."""
 
+    input_names: tuple[str, ...]
 
-def card_of(model: Viewable) -> ModelCard:
-    calibrator = None
-    if (kept := model.calibrator) is not None:
-        calibrator = CalibratorCard(
-            type(kept).__name__, model.calibrate_by, model.calibrator_revision, kept._table()
-        )
-    return ModelCard(
-        model.terms(),
-        model.schema,
-        model.classes,
-        model.summary,
-        model.target,
-        model.digest,
-        calibrator,
-        model.logit_source,
-    )
+    def _card(self) -> ModelCard: ...
+    def score_batch(self, X: TableLike, *, contributions: bool = False) -> Scores: ...
 
 
 def explain(model: Viewable, X: TableLike) -> Explanation:
-    card, row = card_of(model), named_columns(model, X)
+    card, row = model._card(), named_columns(model, X)
     scores = model.score_batch(row, contributions=True)
     if len(scores) != 1:
         raise InputError(f"one row is needed, but there are {len(scores)}")
@@ -87,8 +73,9 @@ class Evaluation:
     """A model's predictions for `X`, beside the labels `y`. Rows without a label are left out."""
 
     def __init__(self, model: Viewable, X: TableLike, y: Any, label: str = "y") -> None:
-        self._card, self._columns = card_of(model), named_columns(model, X)
-        scores, labels = model.score_batch(self._columns), _labels(y, Feature(label, model.classes))
+        self._card, self._columns = model._card(), named_columns(model, X)
+        scores = model.score_batch(self._columns)
+        labels = _labels(y, Feature(label, self._card.classes))
         if len(labels) != len(scores) or not len(scores):
             rows, given = counted(len(scores), "row"), counted(len(labels), "label")
             raise InputError(f"rows with a label each are needed, but there are {rows} and {given}")

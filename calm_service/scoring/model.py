@@ -1,25 +1,28 @@
 """`Model`: a fitted CALM, ready to score."""
 
 import copy
-import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from calm_service.calibration.table import CalibrationTable, Calibrator
-from calm_service.errors import InputError, InputWarning, ModelError, quoted
+from calm_service.calibration.table import Calibrator
+from calm_service.errors import InputError, ModelError
 from calm_service.model.arrays import Floats
 from calm_service.model.definition import Definition
-from calm_service.model.schema import Feature, Level, Schema, checked_schema
+from calm_service.model.schema import Feature, Schema
 from calm_service.model.summary import Summary
 from calm_service.model.terms import ModelTerms
-from calm_service.scoring.scorer import Calibration, Counts, ReasonOutputs, Scorer
-from calm_service.scoring.scores import Direction, Reasons, Scores
+from calm_service.scoring.calibrating import attach, check_categories
+from calm_service.scoring.scorer import Calibration, Scorer
+from calm_service.scoring.scores import Direction, Reasons, Scores, check_reasons
 from calm_service.scoring.viewing import ModelViews
 from calm_service.storage import calibrators, codec, file
-from calm_service.tables.columns import TableLike, folded, match_names
+from calm_service.tables.columns import TableLike
+
+if TYPE_CHECKING:
+    from calm_service.views.card import ModelCard
 
 
 class Model(ModelViews):
@@ -51,7 +54,7 @@ class Model(ModelViews):
         summary: Summary | None = None,
         target: str | None = None,
     ) -> None:
-        self._compile(Definition(terms, checked_schema(schema), classes, summary, target))  # type: ignore[arg-type]
+        self._compile(Definition(terms, schema, classes, summary, target))  # type: ignore[arg-type]
 
     def _compile(self, definition: Definition) -> "Model":
         scorer = Scorer(definition)
@@ -130,79 +133,59 @@ class Model(ModelViews):
         """A copy of the calibrator, or `None`."""
         return copy.deepcopy(self._calibrator)
 
-    def with_calibrator(
-        self, calibrator: Calibrator | None, by: str | None = None, *, revision: int = 0
-    ) -> "Model":
+    def with_calibrator(self, calibrator: Calibrator | None, by: str | None = None) -> "Model":
         """This model, with a copy of `calibrator` in place of its own, or with none.
 
         `by` names the feature, or the extra column, that holds each row's category.
         """
+        model = self._revised(calibrator, by, 0)
+        for feature in self.schema:
+            if model._calibrator is not None and feature.name == model.calibrate_by:
+                check_categories(model._calibrator._table().categories, feature)
+        return model
+
+    def _revised(self, calibrator: Calibrator | None, by: str | None, revision: int) -> "Model":
         model = object.__new__(type(self))
-        names = self.feature_names
-        vars(model).update(_scorer=self._scorer, input_names=names)
-        if calibrator is None:
-            return model
-        if self.link != "logit":
-            raise ModelError("only a model whose score is a logit can be calibrated")
-        if isinstance(calibrator, type) or not hasattr(calibrator, "_table"):
-            raise ModelError(
-                f"expected a calibrator, such as CategoryCalibrator(), not {calibrator!r}"
+        vars(model).update(_scorer=self._scorer, input_names=self.feature_names)
+        if calibrator is not None:
+            if self.link != "logit":
+                raise ModelError("only a model whose score is a logit can be calibrated")
+            kept, kernel, names, position = attach(calibrator, by, self.feature_names)
+            vars(model).update(
+                _calibrator=kept,
+                _calibration=(kernel, position),
+                input_names=names,
+                calibrate_by=None if position is None else names[position],
+                calibrator_revision=revision,
             )
-        kept = copy.deepcopy(calibrator)
-        table, position = kept._table(), None
-        if by is not None:
-            if folded(by) not in map(folded, names):
-                names = (*names, by)
-            (position,) = match_names(names, [by])
-            by = names[position]
-            if position < len(self.schema) and not revision:
-                _check_categories(table.categories, self.schema[position])
-        elif table.categories:
-            raise ModelError("the calibrator has categories, so name their column with `by`")
-        vars(model).update(
-            _calibrator=kept,
-            _calibration=(table.kernel, position),
-            input_names=names,
-            calibrate_by=by,
-            calibrator_revision=revision,
-        )
         return model
 
     def score_batch(
         self,
         X: TableLike,
+        *,
         contributions: bool = False,
         reasons: int = 0,
-        strict: bool = False,
-        *,
         direction: Direction = "up",
+        strict: bool = False,
     ) -> Scores:
         """Every result for `X`, in one pass.
 
         `reasons=k` adds each row's `k` largest contributions in `direction`. `strict` refuses
         unseen levels, and missing values that the model has not learned.
         """
-        scorer = self._scorer
-        rows, columns = self._scorer.select(X, self.input_names)
-        score, flags = np.empty(rows), np.zeros(rows, np.uint8)
-        probability = labels = None
-        if scorer.labels is not None:
-            probability, labels = np.empty(rows), np.empty(rows, scorer.labels.dtype)
+        scorer, names = self._scorer, self.input_names
+        rows, columns = scorer.select(X, names)
+        score, flags = np.empty(rows), np.empty(rows, np.uint8)
+        probability = labels = ranks = None
+        if scorer.label_type is not None:
+            probability, labels = np.empty(rows), np.empty(rows, scorer.label_type)
         terms = np.empty((len(scorer.names), rows)) if contributions else None
-        ranks = self._reason_outputs(reasons, direction, rows) if reasons else None
-        missing, unseen = scorer.run(
-            rows,
-            columns,
-            self.input_names,
-            score=score,
-            flags=flags,
-            probability=probability,
-            labels=labels,
-            calibration=self._calibration,
-            contributions=terms,
-            reasons=ranks,
-            strict=strict,
-        )
+        if reasons or direction != "up":
+            check_reasons(reasons, direction)
+            ranks = scorer.reason_outputs(reasons, direction, rows)
+        outputs = score, flags, probability, labels, terms, ranks
+        missing, unseen = scorer.run(rows, columns, names, self._calibration, strict, *outputs)
         return Scores(
             prediction=score.copy() if labels is None else labels,
             score=score,
@@ -216,60 +199,55 @@ class Model(ModelViews):
             calibrator_revision=self.calibrator_revision,
         )
 
-    def _reason_outputs(self, k: int, direction: Direction, rows: int) -> ReasonOutputs:
-        if not isinstance(k, int | np.integer) or not 0 <= k <= len(self.schema):
-            raise InputError(f"reasons must be from 0 to {len(self.schema)}, but is {k!r}")
-        if direction not in get_args(Direction):
-            raise InputError(f'direction is "up", "down" or "either", not {quoted(direction)}')
-        shape = (int(k), rows)
-        return direction, np.empty(shape, np.int32), np.empty(shape, np.int32), np.empty(shape)
-
     def decision_function(self, X: TableLike) -> Floats:
         """The raw score of each row: the value, or the log-odds."""
-        if (few := self._scorer.few_plain_scores(X)) is not None:
+        scorer, names = self._scorer, self._scorer.names
+        if (few := scorer.few_plain_scores(X)) is not None:
             return few
-        names = self._scorer.names
-        rows, columns = self._scorer.select(X, names, len(self.input_names) - len(names))
+        rows, columns = scorer.select(X, names, len(self.input_names) - len(names))
         score = np.empty(rows)
-        self._warn(*self._scorer.run(rows, columns, names, score=score))
+        scorer.warn(*scorer.run(rows, columns, names, score=score))
         return score
 
     def contributions(self, X: TableLike) -> Floats:
         """Each feature's term, (rows, features). With `intercept` they sum to the raw score."""
-        names = self._scorer.names
-        rows, columns = self._scorer.select(X, names, len(self.input_names) - len(names))
+        scorer, names = self._scorer, self._scorer.names
+        rows, columns = scorer.select(X, names, len(self.input_names) - len(names))
         terms = np.empty((len(names), rows))
-        self._warn(*self._scorer.run(rows, columns, names, contributions=terms))
+        scorer.warn(*scorer.run(rows, columns, names, contributions=terms))
         return terms.T
 
     def predict(self, X: TableLike) -> NDArray[Any]:
         """The value, or the label of the class whose calibrated probability is the higher."""
         scorer, names = self._scorer, self.input_names
-        rows, columns = self._scorer.select(X, names)
-        if scorer.labels is None:
-            out: NDArray[Any] = np.empty(rows)
-            self._warn(*scorer.run(rows, columns, names, score=out))
+        rows, columns = scorer.select(X, names)
+        out: NDArray[Any] = np.empty(rows, scorer.label_type)
+        if scorer.label_type is None:
+            scorer.warn(*scorer.run(rows, columns, names, score=out))
         else:
-            out = np.empty(rows, scorer.labels.dtype)
-            self._warn(*scorer.run(rows, columns, names, labels=out, calibration=self._calibration))
+            scorer.warn(*scorer.run(rows, columns, names, self._calibration, labels=out))
         return out
 
     def predict_proba(self, X: TableLike) -> Floats:
         """Both classes' probabilities, (rows, 2), calibrated where there is a calibrator."""
         if self.classes is None:
             raise ModelError("a regressor has no probabilities; use predict")
-        rows, columns = self._scorer.select(X, self.input_names)
+        scorer, names = self._scorer, self.input_names
+        rows, columns = scorer.select(X, names)
         both = np.empty((2, rows))
-        counts = self._scorer.run(
-            rows, columns, self.input_names, probability=both[1], calibration=self._calibration
-        )
-        self._warn(*counts)
+        scorer.warn(*scorer.run(rows, columns, names, self._calibration, probability=both[1]))
         np.subtract(1.0, both[1], out=both[0])
         return both.T
 
-    def _warn(self, missing: Counts, unseen: Counts) -> None:
-        if (missing or unseen) and (message := self._scorer.describe_unlearned(missing, unseen)):
-            warnings.warn(message, InputWarning, stacklevel=3)
+    def _card(self) -> "ModelCard":
+        from calm_service.views.card import CalibratorCard, ModelCard
+
+        calibrator, kept = None, self._calibrator
+        if kept is not None:
+            state = self.calibrate_by, self.calibrator_revision, kept._table()
+            calibrator = CalibratorCard(type(kept).__name__, *state)
+        definition = vars(self._scorer.definition)
+        return ModelCard(**definition, digest=self.digest, calibrator=calibrator)
 
     def save(self, path: file.PathLike) -> None:
         """Write a `.calm` file. It appears whole or not at all."""
@@ -286,29 +264,13 @@ class Model(ModelViews):
         return file.pack(message)
 
 
-def _check_categories(categories: Sequence[Level], feature: Feature) -> None:
-    """Warn of a calibrator that was fitted on another column, or on this one's codes."""
-    if categories and feature.levels:
-        # Each category's calibration is made to differ from the pooled one, which is 0.5.
-        marks = np.append(np.ones(len(categories)), 0.0)
-        probe = CalibrationTable(categories, np.zeros(len(marks)), marks)
-        if (probe.apply(np.zeros(len(feature.levels)), feature.levels) == 0.5).all():
-            message = (
-                f"none of the calibrator's categories, such as {quoted(categories[0])}, is a level "
-                f"of {quoted(feature.name)}, so every row takes the pooled calibration"
-            )
-            warnings.warn(message, InputWarning, stacklevel=3)
-
-
 def _from_bytes(data: bytes, revision: int = 0) -> Model:
     message = file.unpack(data)
     model = Model.__new__(Model)._compile(codec.from_message(message))
     if not message.HasField("calibrator"):
         return model
     by = message.calibrate_by if message.HasField("calibrate_by") else None
-    return model.with_calibrator(
-        calibrators.from_message(message.calibrator), by, revision=revision
-    )
+    return model._revised(calibrators.from_message(message.calibrator), by, revision)
 
 
 def load(path: file.PathLike) -> Model:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from calm_service.errors import InputError
-from calm_service.scoring.examining import Evaluation, Viewable, card_of, named_columns
+from calm_service.scoring.examining import Evaluation, Viewable, named_columns
 from calm_service.storage.file import PathLike, atomic_write
 from calm_service.tables.coding import encode
 from calm_service.tables.columns import TableLike
@@ -17,7 +17,7 @@ _MOST_DIAGRAMS = 11
 def write_report(
     model: Viewable, path: PathLike, X: TableLike, y: Any, title: str | None, label: str = "y"
 ) -> None:
-    card, measured, diagrams, drifts = card_of(model), [], [], []
+    card, measured, diagrams, drifts = model._card(), [], [], []
     if y is not None:
         if X is None:
             raise InputError("y was given without X")

@@ -1,5 +1,6 @@
 """One pass of a table through the kernel: pieces in, outputs filled, odd values counted."""
 
+import warnings
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calm_service import _kernels
-from calm_service.errors import InputError, quoted
+from calm_service.errors import InputError, InputWarning, quoted
 from calm_service.model.arrays import Floats
 from calm_service.model.definition import Definition
 from calm_service.storage import codec
@@ -22,7 +23,7 @@ Calibration: TypeAlias = tuple[_kernels.Calibrator, int | None]
 """A compiled calibrator, and the index of its category among the columns."""
 ReasonOutputs: TypeAlias = tuple[str, NDArray[np.int32], NDArray[np.int32], Floats]
 
-_FLOAT64 = np.dtype(np.float64)
+_FLOAT64, _BYTE = np.dtype(np.float64), np.dtype(np.uint8)
 _LARGEST = np.finfo(np.float64).max
 
 
@@ -34,8 +35,9 @@ class Scorer:
         self.names = tuple(feature.name for feature in definition.schema)
         self.kernel = _kernels.Scorer(definition.terms, definition.schema)
         self.unlearned = [not learned for learned in definition.terms.learned_missing()]
-        self.labels = None if definition.classes is None else np.array(definition.classes)
-        self._is_logit = definition.terms.link == "logit"
+        labels = np.array(definition.classes or ())
+        self.label_type = labels.dtype if definition.classes else None
+        self._label_bytes = labels.tobytes()
         most_rows = 16 if definition.logit_source is None else 0
         self._few_rows = {(rows + 1, len(self.names)) for rows in range(most_rows)}
 
@@ -43,20 +45,21 @@ class Scorer:
     def digest(self) -> str:
         return codec.digest(self.definition)
 
-    def describe_unlearned(self, missing: Counts, unseen: Counts) -> str:
-        """A warning about the counted values that the model has not learned, if there are any."""
+    def warn(self, missing: Counts, unseen: Counts) -> None:
+        """Warn a `Model` method's caller of the counted values that the model has not learned."""
         parts = [f"{count} unseen in {quoted(name)}" for name, count in unseen.items()]
-        for name, unlearned in zip(self.names, self.unlearned, strict=True):
+        for name, unlearned in zip(self.names, self.unlearned, strict=True) if missing else ():
             if unlearned and name in missing:
                 parts.append(f"{missing[name]} missing in {quoted(name)}")
-        listing = ", ".join(parts)
-        return listing and f"values that the model has not learned took a default: {listing}"
+        if parts:
+            message = f"values that the model has not learned took a default: {', '.join(parts)}"
+            warnings.warn(message, InputWarning, stacklevel=3)
 
     def few_plain_scores(self, X: TableLike) -> Floats | None:
         """The raw scores of a few float64 rows with nothing odd in them, by the shortest way."""
         if type(X) is np.ndarray and X.shape in self._few_rows and X.dtype == _FLOAT64:
-            score, flags = np.empty(len(X)), np.zeros(len(X), np.uint8)
-            if not self.kernel.score(X, score, flags, None, None, None, None):
+            score = np.empty(len(X))
+            if not self.kernel.score(X, 0, score):
                 return score
         return None
 
@@ -68,20 +71,25 @@ class Scorer:
             return len(X), batch
         return select_columns(X, names, spare)
 
+    def reason_outputs(self, k: int, direction: str, rows: int) -> ReasonOutputs:
+        if k > len(self.names):
+            raise InputError(f"reasons must be from 0 to {len(self.names)}, but is {k}")
+        shape = (int(k), rows)
+        return direction, np.empty(shape, np.int32), np.empty(shape, np.int32), np.empty(shape)
+
     def run(
         self,
         rows: int,
         columns: Selection | WholeBatch,
         names: tuple[str, ...],
-        *,
+        calibration: Calibration | None = None,
+        strict: bool = False,
         score: Floats | None = None,
         flags: NDArray[np.uint8] | None = None,
         probability: Floats | None = None,
         labels: NDArray[Any] | None = None,
-        calibration: Calibration | None = None,
         contributions: Floats | None = None,
         reasons: ReasonOutputs | None = None,
-        strict: bool = False,
     ) -> tuple[Counts, Counts]:
         """Fill the outputs that are given, and count missing values and unseen levels.
 
@@ -96,21 +104,10 @@ class Scorer:
         )
         if self.definition.logit_source is not None:
             parts = self._with_finite_logits(parts)
+        classes = None if labels is None else (self._label_bytes, labels.view(_BYTE))
+        outputs = score, flags, probability, classes, calibration, contributions, reasons
         for span, piece in parts:
-            length = span.stop - span.start
-            sums = np.empty(length) if score is None else score[span]
-            chances = None if probability is None else probability[span]
-            if chances is None and labels is not None:
-                chances = np.empty(length)
-            tallies = self.kernel.score(
-                piece,
-                sums,
-                np.zeros(length, np.uint8) if flags is None else flags[span],
-                chances if self._is_logit else None,
-                calibration,
-                None if contributions is None else contributions[:, span],
-                reasons and (reasons[0], *(out[:, span] for out in reasons[1:])),  # type: ignore[arg-type]
-            )
+            tallies = self.kernel.score(piece, span.start, *outputs)
             for j, missing_rows, unseen_rows, unreadable in tallies:
                 if unreadable or (strict and (unseen_rows or self.unlearned[j])):
                     refused = self.unlearned if strict else None
@@ -119,10 +116,6 @@ class Scorer:
                 for counts, count in ((missing, missing_rows), (unseen, unseen_rows)):
                     if count:
                         counts[names[j]] = counts.get(names[j], 0) + count
-            if chances is not None and not self._is_logit:
-                sums.clip(0.0, 1.0, out=chances)
-            if labels is not None and self.labels is not None and chances is not None:
-                self.labels.take(chances > 0.5, out=labels[span], mode="clip")
         return missing, unseen
 
     def _with_finite_logits(

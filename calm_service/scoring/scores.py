@@ -1,17 +1,31 @@
 """What scoring a batch gives."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from calm_service.errors import InputError, quoted
 from calm_service.model.arrays import Floats
+from calm_service.model.definition import MAX_FEATURES
 
 Direction: TypeAlias = Literal["up", "down", "either"]
 
 MISSING_FLAG = 1
 UNSEEN_FLAG = 2
+
+_DIRECTIONS = get_args(Direction)
+
+
+def check_reasons(reasons: int, direction: str) -> None:
+    """Refuse a request for reasons that no model could meet."""
+    if not isinstance(reasons, int | np.integer) or not 0 <= reasons <= MAX_FEATURES:
+        raise InputError(f"reasons must be a count of features, but is {reasons!r}")
+    if direction not in _DIRECTIONS:
+        raise InputError(f'direction is "up", "down" or "either", not {quoted(direction)}')
+    if direction != "up" and not reasons:
+        raise InputError(f"direction is {quoted(direction)}, but no reasons are asked for")
 
 
 @dataclass(frozen=True, eq=False)

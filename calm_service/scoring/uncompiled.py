@@ -14,13 +14,11 @@ from calm_service.scoring.scores import MISSING_FLAG, UNSEEN_FLAG, Scores
 from calm_service.scoring.viewing import ModelViews
 from calm_service.tables.coding import encode
 from calm_service.tables.columns import TableLike
+from calm_service.views.card import ModelCard
 
 
 class UncompiledModel(ModelViews):
     """Scores in NumPy, so that such terms can be viewed. It cannot be saved or calibrated."""
-
-    digest = calibrator = calibrate_by = logit_source = None
-    calibrator_revision = 0
 
     def __init__(
         self,
@@ -38,10 +36,13 @@ class UncompiledModel(ModelViews):
     def terms(self) -> ModelTerms:
         return self._terms
 
+    def _card(self) -> ModelCard:
+        return ModelCard(self._terms, self.schema, self.classes, self.summary, self.target)
+
     def contributions(self, X: TableLike) -> Floats:
         return self._amounts(encode(X, self.schema))
 
-    def score_batch(self, X: TableLike, contributions: bool = False) -> Scores:
+    def score_batch(self, X: TableLike, *, contributions: bool = False) -> Scores:
         coded = encode(X, self.schema)
         amounts = self._amounts(coded)
         score = self._terms.intercept + amounts.sum(axis=1)

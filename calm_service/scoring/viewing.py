@@ -38,9 +38,8 @@ class ModelViews:
         return {}
 
     def _card(self) -> "ModelCard":
-        from calm_service.scoring.examining import card_of
-
-        return card_of(self._viewed())
+        """A model overrides this."""
+        return self._viewed()._card()
 
     def _explained(self, x: Any) -> "Explanation":
         from calm_service.scoring.examining import explain, row_as_table
@@ -160,10 +159,7 @@ class ModelViews:
 
     def describe_region(self, feature: str | int, region: int) -> str:
         """The rule of a reason's `feature` and `region`, in words. Empty if there is none."""
-        from calm_service.views.card import ModelCard
-
-        model = self._viewed()
-        return ModelCard(model.terms(), model.schema).feature(feature).rule_words(region)
+        return self._card().feature(feature).rule_words(region)
 
     def importances(self) -> Floats:
         """Each feature's mean absolute contribution or, without a summary, its curves' range."""

@@ -18,7 +18,7 @@ from calm_service.model.rules import Condition, Interval, LevelSet, Rule
 from calm_service.model.schema import Feature, Schema
 from calm_service.model.summary import FeatureSummary, Summary
 from calm_service.model.terms import FeatureTerms, ModelTerms
-from calm_service.model.wording import describe_rule
+from calm_service.model.wording import FALLBACK_WORDS, describe_rule
 
 FALLBACK = -1
 
@@ -100,7 +100,7 @@ class FeatureCard:
         if not self.terms.leaves:
             return ""
         if index == FALLBACK:
-            return "no other rule holds"
+            return FALLBACK_WORDS
         conditions = dict(self.terms.leaves[index].rule.conditions)
         for j, condition in conditions.items():
             if j in present and condition != LevelSet([], missing=True):

@@ -135,7 +135,7 @@ class Learning:
         elif ledger.served != attached.current.calibrator_revision:
             calibrator = self.store.revision(ledger.key, ledger.served).calibrator
             by = model.calibrate_by
-            attached.current = model.with_calibrator(calibrator, by, revision=ledger.served)
+            attached.current = model._revised(calibrator, by, ledger.served)
         attached.ledger = ledger
 
     def _inherit(self, attached: Attached) -> None:

@@ -10,17 +10,21 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from calm_service import Curve, FeatureTerms, Interval, Model, ModelTerms, Rule, _kernels
-from tests.models import churn_model, churn_table, random_model, random_rows
+from calm_service import (
+    Curve,
+    FeatureTerms,
+    InputError,
+    Interval,
+    Model,
+    ModelTerms,
+    Rule,
+    _kernels,
+)
+from tests.models import churn_model, churn_table, on, random_model, random_rows
 from tests.reference import score_row
 
 pytestmark = pytest.mark.filterwarnings("ignore::calm_service.errors.InputWarning")
 BACK_ENDS = _kernels.available_backends()
-
-
-def on(model, backend=None, threads=1):
-    model._scorer.kernel = _kernels.Scorer(model.terms(), model.schema, backend, threads)
-    return model
 
 
 def plainly(model, X):
@@ -77,6 +81,45 @@ def test_tied_reasons_keep_the_features_order():
         assert scores.reasons.feature.tolist() == [order]
 
 
+@pytest.mark.parametrize("k", [1, 2, 3, 4, 5, 17, 40])
+def test_reasons_of_many_features_are_ranked_across_groups_and_blocks(k):
+    rng = np.random.default_rng(k)
+    curves = [Curve([-1, 0, 1], rng.integers(-9, 9, 4)) for _ in range(40)]
+    terms = ModelTerms(0, "identity", [FeatureTerms.unsplit(*pair) for pair in enumerate(curves)])
+    model, X = Model(terms, map(str, range(40))), rng.normal(size=(2100, 40))
+    amounts = np.column_stack([curve(column) for curve, column in zip(curves, X.T, strict=True)])
+    order = np.argsort(-abs(amounts), axis=1, kind="stable")[:, :k]
+    for backend in BACK_ENDS:
+        reasons = on(model, backend).score_batch(X, reasons=k, direction="either").reasons
+        assert_array_equal(reasons.feature, order)
+        assert_array_equal(reasons.amount, np.take_along_axis(amounts, order, 1))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"direction": "down"}, "no reasons are asked for"),
+        ({"reasons": 1, "direction": "left"}, 'not "left"'),
+        ({"reasons": 5}, "from 0 to 4"),
+        ({"reasons": -1}, "a count of features"),
+        ({"reasons": 1.5}, "a count of features"),
+    ],
+)
+def test_a_request_for_reasons_that_cannot_be_met_is_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        churn_model().score_batch(churn_table(), **options)
+
+
+@pytest.mark.parametrize("classes", [("n", "yes"), ("no", "ye"), (True, False), (7, -1), (0.5, 2)])
+@pytest.mark.parametrize("link", ["logit", "identity"])
+def test_every_piece_of_a_table_gets_its_labels(classes, link):
+    term = FeatureTerms.unsplit(0, Curve([0], [-2, 2]))
+    model = Model(ModelTerms(0, link, [term]), ["x"], classes=classes)
+    X = pa.table({"x": pa.chunked_array([[1, -1, -1], [1, 1], [-1]])})
+    assert model.predict(X).tolist() == [classes[i] for i in (1, 0, 0, 1, 1, 0)]
+    assert link == "logit" or model.predict_proba(X)[:, 1].tolist() == [1, 0, 0, 1, 1, 0]
+
+
 def unaligned(X):
     raw = np.empty(X.nbytes + 1, np.uint8)[1:].view(X.dtype).reshape(X.shape[::-1]).T
     raw[...] = X
@@ -116,7 +159,9 @@ def test_the_layout_of_the_input_changes_nothing(layout, rows):
         X = random_rows(model, rows, seed)
         expected = [score_row(model.terms(), row)[0] for row in X.tolist()]
         for backend in BACK_ENDS:
-            scores = on(model, backend).score_batch(LAYOUTS[layout](X), True, 1)
+            scores = on(model, backend).score_batch(
+                LAYOUTS[layout](X), contributions=True, reasons=1
+            )
             assert scores.score.tolist() == expected
             assert scores.contributions.shape == X.shape
 
@@ -139,7 +184,7 @@ def test_a_score_does_not_depend_on_the_batch_or_the_threads():
     alone = np.concatenate([model.decision_function(row[None]) for row in few])
     many = np.tile(few, (300, 1))
     for threads in (1, 2, 5):
-        scores = on(model, threads=threads).score_batch(many, True, 2)
+        scores = on(model, threads=threads).score_batch(many, contributions=True, reasons=2)
         assert_array_equal(scores.score, np.tile(alone, 300))
         assert_array_equal(scores.contributions[-1009:], model.contributions(few))
         assert_array_equal(scores.reasons.amount[-1009:], scores.reasons.amount[:1009])

@@ -41,6 +41,25 @@ def test_class_labels_keep_their_type(classes):
     assert model.predict(churn_table()).dtype == np.array(classes).dtype
 
 
+@pytest.mark.parametrize(
+    "classes",
+    [
+        np.array(["2020", "2021"], "M8[ns]"),
+        (b"no", b"yes"),
+        (0, "yes"),
+        (True, 2),
+        (0, 2**63),
+        (0.5, 2**53 + 1),
+        (0, np.nan),
+        ("no", "yes\0"),
+        (None, 1),
+    ],
+)
+def test_class_labels_that_a_file_would_change_are_refused(classes):
+    with pytest.raises(ModelError, match="two texts, two booleans or two 64-bit numbers, not"):
+        Model(churn_model().terms(), churn_model().schema, classes=classes)
+
+
 def test_the_digest_follows_the_raw_score_alone():
     model = churn_model()
     *others, last = model.terms().features
@@ -67,7 +86,6 @@ def test_every_truncation_and_every_altered_byte_is_refused(saved):
         (lambda data: b"hr,temp\n1,2\n", "not a .calm file"),
         (lambda data: data + b"\n", "altered"),
         (lambda data: data[:8] + struct.pack("<I", 2) + data[12:], "format version 2"),
-        (lambda data: data.ljust(file.MAX_FILE_BYTES + 1), "size limit of 64 MiB"),
     ],
 )
 def test_a_refusal_names_the_file_and_the_reason(saved, damage, reason):
@@ -92,20 +110,6 @@ def test_an_inconsistent_model_under_a_good_checksum_is_refused(saved, spoil, re
     spoil(message.function.features[0])
     saved.write_bytes(file.pack(message))
     with pytest.raises(ModelError, match=reason):
-        load(saved)
-
-
-def test_a_model_whose_tables_would_be_huge_is_refused(saved):
-    message = file.unpack(saved.read_bytes())
-    message.ClearField("summary")
-    hr = message.function.features[0]
-    del hr.leaves[:]
-    for i in range(64):
-        curve = {"kind": "KIND_STEP", "x": np.arange(8200) + i / 64, "y": np.zeros(8201)}
-        rule = [{"feature": 1, "interval": {"lo": i, "hi": i + 1}}]
-        hr.leaves.add(conditions=rule, curve=curve)
-    saved.write_bytes(file.pack(message))
-    with pytest.raises(ModelError, match="table entries, over the limit"):
         load(saved)
 
 

@@ -130,14 +130,16 @@ def test_named_outputs_come_in_the_order_asked(client, rows):
         outputs=[triton.InferRequestedOutput(name) for name in names],
         parameters={"reasons": 2, "direction": "down"},
     )
-    assert_outputs(result, CHURN.score_batch(table, True, 2, direction="down"), names)
+    assert_outputs(
+        result, CHURN.score_batch(table, contributions=True, reasons=2, direction="down"), names
+    )
 
 
 def test_parameters_add_outputs_and_a_version_is_pinned(client):
     parameters = {"contributions": True, "reasons": 1}
     result = client.infer("churn", tensors(TABLE), model_version="1", parameters=parameters)
     names = ["prediction", "score", "probability", "flags", "contributions", *REASONS]
-    assert_outputs(result, variant(3).score_batch(TABLE, True, 1), names)
+    assert_outputs(result, variant(3).score_batch(TABLE, contributions=True, reasons=1), names)
 
 
 def test_none_and_nan_are_missing_unless_they_are_a_level(client):

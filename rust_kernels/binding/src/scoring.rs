@@ -11,6 +11,7 @@ use numpy::{
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 
 pyo3::import_exception!(calm_service.errors, ModelError);
 
@@ -63,10 +64,16 @@ fn feature_terms(feature: &Bound<'_, PyAny>, object: &Bound<'_, PyAny>) -> PyRes
     })
 }
 
-/// The rows of a matrix, each of which must be contiguous.
-fn stripes<'a, T: Element>(matrix: &'a mut PyReadwriteArray2<T>) -> Vec<&'a mut [T]> {
-    let rows = matrix.as_array_mut().into_outer_iter_mut();
-    rows.map(|row| row.into_slice().expect("contiguous rows")).collect()
+/// An output from the row `start` on, or nothing if it is not wanted.
+fn tail<'a, T: Element>(vector: Option<&'a mut PyReadwriteArray1<T>>, start: usize) -> &'a mut [T] {
+    vector.map_or(&mut [], |vector| &mut vector.as_slice_mut().expect("contiguous")[start..])
+}
+
+/// The `tail` of each row of a matrix.
+fn tails<'a, T: Element>(matrix: &'a mut PyReadwriteArray2<T>, start: usize) -> Vec<&'a mut [T]> {
+    let length = matrix.shape()[1].max(1);
+    let rows = matrix.as_slice_mut().expect("contiguous").chunks_exact_mut(length);
+    rows.map(|row| &mut row[start..]).collect()
 }
 
 type Reasons<'py> =
@@ -93,7 +100,9 @@ impl Scorer {
         let features = features.map(|(feature, object)| feature_terms(feature, &object?));
         let features = features.collect::<PyResult<_>>()?;
         let intercept = terms.getattr("intercept")?.extract()?;
-        let model = terms.py().detach(|| scoring::CompiledModel::new(intercept, features));
+        let is_logit = terms.getattr("link")?.eq("logit")?;
+        let compile = || scoring::CompiledModel::new(intercept, is_logit, features);
+        let model = terms.py().detach(compile);
         Ok(Self {
             model: model.map_err(ModelError::new_err)?,
             backend: backend_name
@@ -102,21 +111,28 @@ impl Scorer {
         })
     }
 
-    /// Score one piece of a table into outputs of its length. Returns
-    /// (feature, missing, unseen, unreadable) for each feature that had any of them.
+    /// Score the piece of a table that begins at the row `start`, into outputs for the whole.
+    /// Returns (feature, missing, unseen, unreadable) for each feature that had any of them.
     #[allow(clippy::too_many_arguments)]
+    #[pyo3(signature = (
+        piece, start, score, flags=None, probability=None, labels=None, calibration=None,
+        contributions=None, reasons=None,
+    ))]
     fn score(
         &self,
         piece: &Bound<'_, PyAny>,
-        mut score: PyReadwriteArray1<f64>,
-        mut flags: PyReadwriteArray1<u8>,
+        start: usize,
+        mut score: Option<PyReadwriteArray1<f64>>,
+        mut flags: Option<PyReadwriteArray1<u8>>,
         mut probability: Option<PyReadwriteArray1<f64>>,
+        labels: Option<(Bound<'_, PyBytes>, PyReadwriteArray1<u8>)>,
         calibration: Option<(Bound<'_, Calibrator>, Option<usize>)>,
         mut contributions: Option<PyReadwriteArray2<f64>>,
         mut reasons: Option<Reasons>,
     ) -> PyResult<Vec<(usize, usize, usize, bool)>> {
         let columns = columns(piece)?;
-        let rows = score.len();
+        let (classes, mut labels) = labels.unzip();
+        let classes = classes.as_ref().map_or(&[][..], |classes| classes.as_bytes());
         let (direction, reasons) = match &mut reasons {
             None => (Direction::Up, Ranks::default()),
             Some((direction, feature, region, amount)) => (
@@ -126,20 +142,18 @@ impl Scorer {
                     _ => Direction::Either,
                 },
                 Ranks {
-                    feature: stripes(feature),
-                    region: stripes(region),
-                    amount: stripes(amount),
+                    feature: tails(feature, start),
+                    region: tails(region, start),
+                    amount: tails(amount, start),
                 },
             ),
         };
         let outputs = Outputs {
-            score: score.as_slice_mut()?,
-            flags: flags.as_slice_mut()?,
-            probability: match &mut probability {
-                Some(array) => array.as_slice_mut()?,
-                None => &mut [],
-            },
-            contributions: contributions.as_mut().map(stripes).unwrap_or_default(),
+            score: tail(score.as_mut(), start),
+            flags: tail(flags.as_mut(), start),
+            probability: tail(probability.as_mut(), start),
+            labels: tail(labels.as_mut(), start * classes.len() / 2),
+            contributions: contributions.as_mut().map_or_else(Vec::new, |all| tails(all, start)),
             reasons,
         };
         let calibration = calibration.as_ref().map(|(calibrator, by)| (&calibrator.get().0, *by));
@@ -148,13 +162,14 @@ impl Scorer {
                 columns: &columns[..self.model.feature_count()],
                 calibration: calibration
                     .map(|(calibrator, by)| calibrator.on(by.map(|j| &columns[j]))),
+                classes,
                 direction,
                 backend: self.backend,
                 threads: self.threads,
             };
             self.model.score(&request, outputs)
         };
-        let is_tiny = rows * columns.len() < VALUES_WORTH_DETACHING;
+        let is_tiny = columns[0].rows() * columns.len() < VALUES_WORTH_DETACHING;
         let tallies = if is_tiny { run() } else { piece.py().detach(run) };
         let odd = tallies
             .into_iter()

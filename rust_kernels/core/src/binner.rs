@@ -3,13 +3,10 @@
 //! A monotone function sends the value to a bucket, a table gives the first cut of that bucket,
 //! and one vector comparison counts the bucket's cuts that the value has passed.
 
-use crate::simd::Lanes;
+use crate::simd::{Lanes, load};
 
-const BUCKETS_PER_CUT: usize = 2;
-/// At least every back end's `Lanes::WIDTH`.
-const WIDEST: usize = 4;
-const RUN: usize = 64;
-const PREFETCH_DISTANCE: usize = 256;
+/// How many values have their buckets worked out together, ahead of their searches.
+pub const RUN: usize = 64;
 
 /// Buckets by the bits of `|value − centre| + knee`: of equal width within `knee` of the centre,
 /// and widening geometrically beyond it, so that heavy tails do not crowd them.
@@ -68,16 +65,19 @@ impl Buckets {
             |q: usize| finite.get(finite.len().saturating_sub(1) * q / 2).map_or(0.0, |&x| x);
         let ends = (quantile(0), quantile(2));
         let span = (ends.1 - ends.0).min(f64::MAX / 4.0);
-        let budget = BUCKETS_PER_CUT * cuts.len() + 64;
+        let centres = [quantile(1), ends.0, ends.1, 0.0_f64.clamp(ends.0, ends.1)];
         let mut best: Option<(Self, usize)> = None;
-        for halvings in [0, 2, 4, 6, 8, 11, 14, 18, 24, 32, 48, 96] {
-            for centre in [quantile(1), ends.0, ends.1, 0.0_f64.clamp(ends.0, ends.1)] {
-                let buckets = Self::new(ends, centre, span * 0.5_f64.powi(halvings), budget);
-                let crowd = buckets.crowd(cuts);
-                if crowd <= 1 {
-                    return (buckets, crowd);
+        // More buckets take more of the cache, but less time than a step of binary search.
+        for budget in [2, 4].map(|buckets_per_cut| buckets_per_cut * cuts.len() + 64) {
+            for halvings in [0, 2, 4, 6, 8, 11, 14, 18, 24, 32, 48, 96] {
+                for centre in centres {
+                    let buckets = Self::new(ends, centre, span * 0.5_f64.powi(halvings), budget);
+                    let crowd = buckets.crowd(cuts);
+                    if crowd <= 2 {
+                        return (buckets, crowd);
+                    }
+                    best = best.filter(|&(_, least)| least <= crowd).or(Some((buckets, crowd)));
                 }
-                best = best.filter(|&(_, least)| least <= crowd).or(Some((buckets, crowd)));
             }
         }
         best.expect("at least one layout was tried")
@@ -93,7 +93,7 @@ pub struct Binner {
     buckets: Buckets,
     /// For each bucket, how many cuts lie in earlier ones.
     starts: Vec<u32>,
-    /// A power of two that no bucket's cuts outnumber.
+    /// A power of two, from 2 up, that no bucket's cuts outnumber.
     window: usize,
 }
 
@@ -111,8 +111,8 @@ impl Binner {
         }
         starts.resize(buckets.missing as usize, count as u32);
         starts.push(u32::try_from(count + 1).expect("fewer than 2^32 cuts"));
-        let window = crowd.next_power_of_two();
-        cuts.resize(count + 1 + window.max(WIDEST), f64::NAN);
+        let window = crowd.next_power_of_two().max(2);
+        cuts.resize(count + 1 + window, f64::NAN);
         Self { padded: cuts, count, buckets, starts, window }
     }
 
@@ -128,79 +128,86 @@ impl Binner {
     /// Write each value's bin, which is never above `missing_bin`.
     #[inline(always)]
     pub fn bin<L: Lanes>(&self, values: &[f64], bins: &mut [u32]) {
-        self.for_each_bin::<L, _>(values, bins, |out, bin| *out = bin as u32);
-    }
-
-    /// Add the `table`'s entry for each value's bin to its sum. Returns whether any was NaN.
-    #[inline(always)]
-    pub fn add_entries<L: Lanes>(&self, values: &[f64], table: &[f64], sums: &mut [f64]) -> bool {
-        assert!(table.len() > self.missing_bin() as usize);
-        self.for_each_bin::<L, _>(values, sums, |sum, bin| {
-            // SAFETY: no bin is above `missing_bin`.
-            *sum += unsafe { table.get_unchecked(bin) };
-        })
-    }
-
-    #[inline(always)]
-    fn for_each_bin<L: Lanes, T>(
-        &self,
-        values: &[f64],
-        outs: &mut [T],
-        take: impl Fn(&mut T, usize),
-    ) -> bool {
-        assert_eq!(values.len(), outs.len());
-        // Short runs let the fetching of later values overlap the search for earlier ones.
-        let (value_runs, last_values) = values.as_chunks::<RUN>();
-        let (out_runs, last_outs) = outs.as_chunks_mut::<RUN>();
-        let mut any_missing = false;
-        for (values, outs) in value_runs.iter().zip(out_runs) {
-            for line in (0..RUN).step_by(8) {
-                L::prefetch(values.as_ptr().wrapping_add(PREFETCH_DISTANCE + line));
-            }
-            any_missing |= self.search::<L, T>(values, outs, &take);
+        for (values, bins) in values.chunks(RUN).zip(bins.chunks_mut(RUN)) {
+            self.search::<L, _>(values, bins, |_, bin| bin as u32);
         }
-        any_missing | self.search::<L, T>(last_values, last_outs, &take)
+    }
+
+    /// Replace each of `outs` by `combine` of it and the `table`'s entry for its value's bin.
+    /// There are at most `RUN`. Returns whether any value was NaN.
+    #[inline(always)]
+    pub fn look_up<L: Lanes>(
+        &self,
+        values: &[f64],
+        table: &[f64],
+        outs: &mut [f64],
+        combine: impl Fn(f64, f64) -> f64,
+    ) -> bool {
+        assert!(table.len() > self.missing_bin() as usize);
+        // SAFETY: no bin is above `missing_bin`.
+        self.search::<L, _>(values, outs, |out, bin| combine(out, unsafe { load(table, bin) }))
     }
 
     #[inline(always)]
-    fn search<L: Lanes, T>(
+    fn search<L: Lanes, T: Copy>(
         &self,
         values: &[f64],
         outs: &mut [T],
-        take: &impl Fn(&mut T, usize),
+        take: impl Fn(T, usize) -> T,
     ) -> bool {
-        const { assert!(L::WIDTH <= WIDEST) };
-        let (layout, cuts, starts) = (self.buckets, self.padded.as_ptr(), self.starts.as_ptr());
+        assert!(values.len() == outs.len() && values.len() <= RUN);
+        // The usual case is compiled again with constants, which unrolls its loops.
+        if values.len() == RUN && self.window == 2 {
+            self.search_within::<L, T>(2, &values[..RUN], &mut outs[..RUN], take)
+        } else {
+            self.search_within::<L, T>(self.window, values, outs, take)
+        }
+    }
+
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "adapters and closures may not be inlined")]
+    fn search_within<L: Lanes, T: Copy>(
+        &self,
+        window: usize,
+        values: &[f64],
+        outs: &mut [T],
+        take: impl Fn(T, usize) -> T,
+    ) -> bool {
+        let (layout, cuts, starts) = (self.buckets, &self.padded[..], &self.starts[..]);
         let (mut buckets, mut any_missing) = ([0; RUN], false);
         for (bucket, &value) in buckets.iter_mut().zip(values) {
             *bucket = layout.of(value);
             any_missing |= value.is_nan();
         }
-        let run = outs.iter_mut().zip(values).zip(&buckets);
+        let (value_fours, last_values) = values.as_chunks::<4>();
+        let (out_fours, last_outs) = outs.as_chunks_mut::<4>();
         // SAFETY: `starts` has an entry for every bucket. Each is at most `count + 1`, a search
-        // reads fewer than `window.max(WIDEST)` cuts past it, and `padded` is that long.
+        // reads `window` cuts from there at most, and `padded` is that long.
         unsafe {
-            let start = |bucket: u32| *starts.add(bucket as usize) as usize;
-            if self.window == 1 {
-                for ((out, &value), &bucket) in run {
-                    let first = start(bucket);
-                    take(out, first + usize::from(*cuts.add(first) <= value));
+            for (four, (outs, values)) in out_fours.iter_mut().zip(value_fours).enumerate() {
+                let mut firsts = [0; 4];
+                for i in 0..4 {
+                    firsts[i] = load(starts, load(&buckets, 4 * four + i) as usize) as usize;
                 }
-            } else if self.window <= L::WIDTH {
-                for ((out, &value), &bucket) in run {
-                    let first = start(bucket);
-                    take(out, first + L::count_at_most(cuts.add(first), value));
-                }
-            } else {
-                for ((out, &value), &bucket) in run {
-                    let (mut first, mut half) = (start(bucket), self.window / 2);
-                    while half >= L::WIDTH {
-                        first += half * usize::from(*cuts.add(first + half - 1) <= value);
-                        half /= 2;
+                let mut half = window / 2;
+                while half > 1 {
+                    for i in 0..4 {
+                        firsts[i] +=
+                            half * usize::from(load(cuts, firsts[i] + half - 1) <= values[i]);
                     }
-                    take(out, first + L::count_at_most(cuts.add(first), value));
+                    half /= 2;
                 }
+                let bins = L::pass_two_cuts(cuts, firsts, values);
+                let mut taken = *outs;
+                for i in 0..4 {
+                    taken[i] = take(taken[i], bins[i]);
+                }
+                *outs = taken;
             }
+        }
+        for (i, (out, &value)) in last_outs.iter_mut().zip(last_values).enumerate() {
+            let first = starts[buckets[4 * value_fours.len() + i] as usize] as usize;
+            *out = take(*out, first + cuts[first..][..window].partition_point(|&c| c <= value));
         }
         any_missing
     }

@@ -1,6 +1,7 @@
 //! A borrowed run of numbers of any width, stride and alignment.
 
 use super::Cell;
+use crate::simd::Lanes;
 use std::marker::PhantomData;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,6 +107,16 @@ impl<'a> Numbers<'a> {
     pub fn fit_i64(&self) -> bool {
         use NumberType::{I8, I16, I32, I64, U8, U16, U32};
         matches!(self.kind, I8 | I16 | I32 | I64 | U8 | U16 | U32)
+    }
+
+    /// Start fetching `rows` numbers from `start` on, if they lie close. They need not exist.
+    #[inline(always)]
+    pub fn prefetch<L: Lanes>(&self, start: usize, rows: usize) {
+        if let stride @ 1..=8 = self.stride as usize {
+            for line in 0..rows * stride / 64 {
+                L::prefetch(self.first.wrapping_add(start * stride + 64 * line));
+            }
+        }
     }
 
     /// Convert the numbers from `start` on into `out`. `T` must be as wide as `self.kind`.

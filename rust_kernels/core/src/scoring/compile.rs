@@ -79,13 +79,20 @@ impl CompiledFeature {
 
 pub struct CompiledModel {
     pub(super) intercept: f64,
+    /// Otherwise a classifier's score is its probability.
+    pub(super) is_logit: bool,
+    pub(super) table_entries: usize,
     pub(super) features: Vec<CompiledFeature>,
     /// The features that rules look at, ascending.
     pub(super) conditioning: Vec<usize>,
 }
 
 impl CompiledModel {
-    pub fn new(intercept: f64, mut terms: Vec<FeatureTerms>) -> Result<Self, String> {
+    pub fn new(
+        intercept: f64,
+        is_logit: bool,
+        mut terms: Vec<FeatureTerms>,
+    ) -> Result<Self, String> {
         let mut cuts: Vec<Vec<f64>> =
             terms.iter().map(|t| t.curves.iter().flat_map(Curve::cuts).collect()).collect();
         for condition in terms.iter().flat_map(|t| t.rules.iter().flatten()) {
@@ -127,7 +134,7 @@ impl CompiledModel {
                 binning,
             })
             .collect();
-        Ok(Self { intercept, features, conditioning })
+        Ok(Self { intercept, is_logit, table_entries: entries, features, conditioning })
     }
 }
 

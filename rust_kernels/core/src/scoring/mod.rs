@@ -2,6 +2,7 @@
 
 mod block;
 mod compile;
+mod feature_column;
 mod probability;
 mod reasons;
 
@@ -14,32 +15,35 @@ use crate::simd::Backend;
 use crate::threads;
 use block::{Block, Scratch};
 
-/// A block's working set stays in the second-level cache, yet is long enough that fetching each
-/// feature's tables is a small part of the work.
+/// A block is long enough that fetching each feature's tables is a small part of the work, and
+/// no longer, so that its working memory stays in the nearest cache.
 const BLOCK_ROWS: usize = 8192;
+const SHORT_BLOCK_ROWS: usize = 2048;
 const BLOCK_BYTES: usize = 1 << 20;
 /// Starting a thread costs as much as scoring some 50,000 values.
 const VALUES_PER_THREAD: usize = 1 << 18;
 
-/// Where results go. Every slice has an entry for each row; the optional ones may be empty.
+/// Where results go. A slice has an entry for each row, or is empty if it is not wanted.
 #[derive(Default)]
 pub struct Outputs<'a> {
     pub score: &'a mut [f64],
-    /// Must be zero at the start.
     pub flags: &'a mut [u8],
-    /// The sigmoid of the score, calibrated if the request has a calibration.
+    /// Calibrated if the request has a calibration.
     pub probability: &'a mut [f64],
+    /// For each row, the bytes of one of the request's `classes`.
+    pub labels: &'a mut [u8],
     /// A slice for each feature.
     pub contributions: Vec<&'a mut [f64]>,
     pub reasons: Ranks<'a>,
 }
 
 impl<'a> Outputs<'a> {
-    fn split_off(&mut self, rows: usize) -> Outputs<'a> {
+    fn split_off(&mut self, rows: usize, label_bytes: usize) -> Outputs<'a> {
         Outputs {
             score: front(&mut self.score, rows),
             flags: front(&mut self.flags, rows),
             probability: front(&mut self.probability, rows),
+            labels: front(&mut self.labels, rows * label_bytes),
             contributions: fronts(&mut self.contributions, rows),
             reasons: Ranks {
                 feature: fronts(&mut self.reasons.feature, rows),
@@ -63,6 +67,8 @@ pub struct Request<'a> {
     /// One for each feature.
     pub columns: &'a [Column<'a>],
     pub calibration: Option<Calibration<'a>>,
+    /// The bytes of the negative label, then as many of the positive one.
+    pub classes: &'a [u8],
     pub direction: Direction,
     pub backend: Backend,
     pub threads: usize,
@@ -77,45 +83,45 @@ pub struct Tally {
     pub unreadable: bool,
 }
 
-/// A row-major block is read once for each feature, so one of short rows is kept small enough for
-/// the first-level cache. Long rows have many features, whose tables want long blocks.
-fn longest_block(columns: &[Column]) -> usize {
-    match columns.first().map(|column| &column.values) {
-        Some(Values::Numbers(numbers)) if (9..=128).contains(&numbers.step()) => {
-            ((24 << 10) / numbers.step()).next_multiple_of(64)
-        }
-        _ => BLOCK_ROWS,
-    }
-}
-
 impl CompiledModel {
     pub fn feature_count(&self) -> usize {
         self.features.len()
     }
 
+    fn block_rows(&self, columns: &[Column], ranks: usize) -> usize {
+        let wanted = match &columns[0].values {
+            // A row-major block is read once for each feature, so it should fit in the cache too.
+            Values::Numbers(numbers) if (9..=128).contains(&numbers.step()) => {
+                ((24 << 10) / numbers.step()).next_multiple_of(64)
+            }
+            _ if self.table_entries <= 1 << 14 => SHORT_BLOCK_ROWS,
+            _ => BLOCK_ROWS,
+        };
+        let row_bytes = 48 + 4 * self.conditioning.len() + reasons::Ranking::bytes_per_row(ranks);
+        (BLOCK_BYTES / row_bytes).clamp(16, wanted)
+    }
+
     pub fn score(&self, request: &Request, mut outputs: Outputs) -> Vec<Tally> {
         assert_eq!(request.columns.len(), self.features.len());
-        let rows = outputs.score.len();
-        let ranks = outputs.reasons.amount.len();
-        let block_rows = (BLOCK_BYTES
-            / (32 + 4 * self.conditioning.len() + reasons::Ranking::bytes_per_row(ranks)))
-        .clamp(16, longest_block(request.columns))
-        .min(rows.max(1));
+        let (rows, ranks) = (request.columns[0].rows(), outputs.reasons.amount.len());
+        let block_rows = self.block_rows(request.columns, ranks).min(rows.max(1));
         let readers: Vec<_> = (self.features.iter().zip(request.columns))
             .map(|(feature, column)| Some(LevelReader::new(feature.levels()?, column)))
             .collect();
-        let blocks =
-            (0..rows).step_by(block_rows).map(|start| (start, outputs.split_off(block_rows)));
+        let label_bytes = request.classes.len() / 2;
+        let blocks = (0..rows).step_by(block_rows).map(|start| {
+            (start..rows.min(start + block_rows), outputs.split_off(block_rows, label_bytes))
+        });
         let finished = threads::share(
             request.threads.min(rows * self.features.len() / VALUES_PER_THREAD),
             blocks,
             || Scratch::new(self, block_rows, ranks),
-            |scratch, (start, outputs)| {
+            |scratch, (rows, outputs)| {
                 request.backend.run(Block {
                     model: self,
                     request,
                     readers: &readers,
-                    start,
+                    rows,
                     outputs,
                     scratch,
                 });

@@ -5,6 +5,7 @@ use crate::input::{Column, LevelReader, Levels};
 use crate::math::sigmoid;
 use crate::simd::{Backend, Kernel, Lanes};
 use crate::threads;
+use std::hint::select_unpredictable;
 
 /// `clip(sigmoid(slope · logit + bias))`, with a slope and a bias for each category.
 pub struct Calibrator {
@@ -100,5 +101,22 @@ pub(super) fn fill<L: Lanes>(
     let (least, most) = calibrator.clip;
     for probability in out {
         *probability = sigmoid(*probability).clamp(least, most);
+    }
+}
+
+/// Give each row the bytes of the first half of `classes` or, above one half, of the second.
+#[inline(always)]
+pub(super) fn label(classes: &[u8], probabilities: &[f64], labels: &mut [u8]) {
+    let (negative, positive) = classes.split_at(classes.len() / 2);
+    if let (Ok(negative), Ok(positive)) = (negative.try_into(), positive.try_into()) {
+        // Numbers, which this loop vectorises.
+        let [negative, positive] = [negative, positive].map(u64::from_ne_bytes);
+        for (label, &p) in labels.as_chunks_mut().0.iter_mut().zip(probabilities) {
+            *label = select_unpredictable(p > 0.5, positive, negative).to_ne_bytes();
+        }
+    } else if !labels.is_empty() {
+        for (label, &p) in labels.chunks_exact_mut(negative.len()).zip(probabilities) {
+            label.copy_from_slice(select_unpredictable(p > 0.5, positive, negative));
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Keeping each row's largest contributions while its terms go by.
 
+use crate::simd::{Lanes, apart};
 use std::hint::select_unpredictable as select;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,34 +36,43 @@ struct Place {
 /// The leading contributions of a block's rows. Every step is a select across rows.
 pub(super) struct Ranking {
     ranks: usize,
+    rows: usize,
     /// The bits of an amount to keep and then to flip, to make its key.
     key_bits: (u64, u64),
     /// For each run, its places in order.
     places: Vec<Place>,
-    /// The features whose terms wait, and their amounts and regions in whole runs.
-    pending: Vec<u64>,
-    amounts: Vec<f64>,
-    regions: Vec<u32>,
+    /// The features whose terms wait, and whether each has regions.
+    pending: Vec<(u64, bool)>,
+    /// `stride` runs for each waiting term.
+    amounts: Vec<[f64; RUN]>,
+    regions: Vec<[i32; RUN]>,
+    stride: usize,
 }
 
 impl Ranking {
     pub fn bytes_per_row(ranks: usize) -> usize {
-        if ranks == 0 { 0 } else { 16 * ranks + 24 * MOST_PENDING }
+        if ranks == 0 { 0 } else { 16 * ranks + 12 * MOST_PENDING }
     }
 
-    pub fn new(ranks: usize) -> Self {
+    pub fn new(rows: usize, ranks: usize, features: usize) -> Self {
+        // An odd stride spreads a run's terms over the cache's sets.
+        let stride = rows.div_ceil(RUN) | 1;
+        let terms = if ranks == 0 { 1 } else { features.min(MOST_PENDING) };
         Self {
             ranks,
+            rows,
             key_bits: (0, 0),
             places: vec![],
             pending: vec![],
-            amounts: vec![],
-            regions: vec![],
+            amounts: vec![[0.0; RUN]; terms * stride],
+            regions: vec![[0; RUN]; terms * stride],
+            stride,
         }
     }
 
     #[inline(always)]
     pub fn clear(&mut self, rows: usize, direction: Direction) {
+        self.rows = rows;
         self.key_bits = match direction {
             Direction::Up => (u64::MAX, 0),
             Direction::Down => (u64::MAX, SIGN),
@@ -71,68 +81,89 @@ impl Ranking {
         // Every key beats NaN.
         let empty = Place { keys: [f64::NAN; RUN], tags: [0; RUN] };
         self.places.clear();
-        self.places.resize(rows.div_ceil(RUN) * self.ranks, empty);
+        self.places.extend(std::iter::repeat_n(empty, rows.div_ceil(RUN) * self.ranks));
+    }
+
+    /// Where the amounts and regions of the next term to be offered go.
+    #[inline(always)]
+    pub fn next_term(&mut self) -> (&mut [f64], &mut [i32]) {
+        let first = self.pending.len() * self.stride;
+        (
+            &mut self.amounts[first..].as_flattened_mut()[..self.rows],
+            &mut self.regions[first..].as_flattened_mut()[..self.rows],
+        )
     }
 
     /// Features come in order, and an equal amount stays behind an earlier feature's.
-    /// `regions` are ignored when there are no `leaves`.
     #[inline(always)]
-    pub fn offer(&mut self, feature: usize, leaves: u32, regions: &[u32], amounts: &[f64]) {
-        if self.ranks == 0 {
-            return;
-        }
-        self.pending.push(feature as u64);
-        self.amounts.extend_from_slice(amounts);
-        self.amounts.resize(self.amounts.len().next_multiple_of(RUN), 0.0);
-        if leaves > 0 {
-            self.regions.extend(regions.iter().map(|&r| select(r == leaves, u32::MAX, r)));
-        }
-        self.regions.resize(self.amounts.len(), 0);
+    pub fn offer<L: Lanes>(&mut self, feature: usize, has_regions: bool) {
+        self.pending.push((feature as u64, has_regions));
         if self.pending.len() == MOST_PENDING {
-            self.rank_pending();
+            self.rank_pending::<L>();
         }
+    }
+
+    #[inline(always)]
+    fn rank_pending<L: Lanes>(&mut self) {
+        let mut places = std::mem::take(&mut self.places);
+        apart!(
+            L,
+            for (run, places) in places.chunks_exact_mut(self.ranks).enumerate() {
+                match places.len() {
+                    1 => self.rank_in_registers::<1>(run, places),
+                    2 => self.rank_in_registers::<2>(run, places),
+                    3 => self.rank_in_registers::<3>(run, places),
+                    4 => self.rank_in_registers::<4>(run, places),
+                    _ => self.rank(run, places),
+                }
+            }
+        );
+        self.places = places;
+        self.pending.clear();
+    }
+
+    #[inline(always)]
+    fn rank_in_registers<const RANKS: usize>(&self, run: usize, places: &mut [Place]) {
+        let mut held: [Place; RANKS] = places.try_into().expect("a place for each rank");
+        self.rank(run, &mut held);
+        places.copy_from_slice(&held);
     }
 
     #[inline(always)]
     #[allow(clippy::neg_cmp_op_on_partial_ord, reason = "an empty place holds NaN")]
-    fn rank_pending(&mut self) {
-        let (runs, (keep, flip)) = (self.places.len() / self.ranks, self.key_bits);
-        let (amounts, regions) =
-            (self.amounts.as_chunks::<RUN>().0, self.regions.as_chunks::<RUN>().0);
-        for (run, places) in self.places.chunks_exact_mut(self.ranks).enumerate() {
-            for (term, &feature) in self.pending.iter().enumerate() {
-                let (amounts, regions) = (&amounts[term * runs + run], &regions[term * runs + run]);
-                let mut new = Place { keys: [0.0; RUN], tags: [0; RUN] };
+    fn rank(&self, run: usize, places: &mut [Place]) {
+        let (keep, flip) = self.key_bits;
+        for (term, &(feature, has_regions)) in self.pending.iter().enumerate() {
+            let at = term * self.stride + run;
+            let amounts = &self.amounts[at];
+            let regions = if has_regions { &self.regions[at] } else { &[0; RUN] };
+            let mut new = Place { keys: [0.0; RUN], tags: [0; RUN] };
+            for i in 0..RUN {
+                let bits = amounts[i].to_bits();
+                new.keys[i] = f64::from_bits((bits & keep) ^ flip);
+                new.tags[i] = (bits & SIGN) | feature << 32 | u64::from(regions[i] as u32);
+            }
+            // Each place that the new key beats takes what is carried down, and hands its own on.
+            let mut carried = new;
+            for place in &mut *places {
+                let old = *place;
                 for i in 0..RUN {
-                    new.keys[i] = f64::from_bits((amounts[i].to_bits() & keep) ^ flip);
-                    new.tags[i] =
-                        (amounts[i].to_bits() & SIGN) | feature << 32 | u64::from(regions[i]);
-                }
-                // Each place that the new key beats takes what is carried down, and hands its own on.
-                let mut carried = new;
-                for place in &mut *places {
-                    let old = *place;
-                    for i in 0..RUN {
-                        let beaten = !(new.keys[i] <= old.keys[i]);
-                        place.keys[i] = select(beaten, carried.keys[i], old.keys[i]);
-                        place.tags[i] = select(beaten, carried.tags[i], old.tags[i]);
-                        carried.keys[i] = select(beaten, old.keys[i], carried.keys[i]);
-                        carried.tags[i] = select(beaten, old.tags[i], carried.tags[i]);
-                    }
+                    let beaten = !(new.keys[i] <= old.keys[i]);
+                    place.keys[i] = select(beaten, carried.keys[i], old.keys[i]);
+                    place.tags[i] = select(beaten, carried.tags[i], old.tags[i]);
+                    carried.keys[i] = select(beaten, old.keys[i], carried.keys[i]);
+                    carried.tags[i] = select(beaten, old.tags[i], carried.tags[i]);
                 }
             }
         }
-        self.pending.clear();
-        self.amounts.clear();
-        self.regions.clear();
     }
 
     #[inline(always)]
-    pub fn write(&mut self, ranks: &mut Ranks) {
+    pub fn write<L: Lanes>(&mut self, ranks: &mut Ranks) {
         if self.ranks == 0 {
             return;
         }
-        self.rank_pending();
+        self.rank_pending::<L>();
         for rank in 0..self.ranks {
             let places = || self.places[rank..].iter().step_by(self.ranks);
             unpack(ranks.amount[rank], places(), |key, tag| key.copysign(f64::from_bits(tag)));
@@ -144,20 +175,21 @@ impl Ranking {
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "zipped iterators are not inlined here")]
-fn unpack<'a, T: Copy>(
+fn unpack<'a, T: Copy + Default>(
     out: &mut [T],
-    mut places: impl Iterator<Item = &'a Place>,
+    places: impl Iterator<Item = &'a Place>,
     field: impl Fn(f64, u64) -> T,
 ) {
     let (runs, rest) = out.as_chunks_mut::<RUN>();
-    for (run, place) in runs.iter_mut().zip(&mut places) {
+    for (run, place) in places.enumerate() {
+        // Writing straight to `out` would keep this loop from being vectorised.
+        let mut fields = [T::default(); RUN];
         for i in 0..RUN {
-            run[i] = field(place.keys[i], place.tags[i]);
+            fields[i] = field(place.keys[i], place.tags[i]);
         }
-    }
-    if let Some(place) = places.next() {
-        for (i, out) in rest.iter_mut().enumerate() {
-            *out = field(place.keys[i], place.tags[i]);
+        match runs.get_mut(run) {
+            Some(out) => *out = fields,
+            None => rest.copy_from_slice(&fields[..rest.len()]),
         }
     }
 }

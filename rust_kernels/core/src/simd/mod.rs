@@ -9,18 +9,30 @@ use std::sync::OnceLock;
 
 /// What a kernel needs from an instruction set, beyond what the compiler vectorises itself.
 pub trait Lanes {
-    /// How many cuts one comparison covers.
-    const WIDTH: usize;
+    /// Compile a stage of a kernel as a function of its own, which has the registers to itself
+    /// and is not copied to each caller. Call it through `apart!`.
+    #[inline(never)]
+    fn apart<T>(stage: impl FnOnce() -> T) -> T {
+        stage()
+    }
 
-    /// How many of the `WIDTH` values at `cuts` are at most `value`. NaN is never.
+    /// Move each position in `cuts` past those of its next two that are at most its value.
     ///
     /// # Safety
-    /// `WIDTH` values must be readable at `cuts`.
-    unsafe fn count_at_most(cuts: *const f64, value: f64) -> usize;
+    /// There must be two cuts from each position on.
+    #[inline(always)]
+    unsafe fn pass_two_cuts(cuts: &[f64], mut at: [usize; 4], values: &[f64; 4]) -> [usize; 4] {
+        for i in 0..4 {
+            // SAFETY: the caller vouches for two cuts.
+            let (first, second) = unsafe { (load(cuts, at[i]), load(cuts, at[i] + 1)) };
+            at[i] += usize::from(first <= values[i]) + usize::from(second <= values[i]);
+        }
+        at
+    }
 
     /// A hint that the memory will be read soon. Any address will do.
     #[inline(always)]
-    fn prefetch(_address: *const f64) {}
+    fn prefetch(_address: *const u8) {}
 
     /// Hand each of `outs` the `table`'s entry at its index, or the last entry past the end.
     #[inline(always)]
@@ -34,6 +46,17 @@ pub trait Lanes {
     }
 }
 
+/// Evaluate an expression in `Lanes::apart`.
+macro_rules! apart {
+    ($L:ty, $stage:expr) => {
+        <$L>::apart(
+            #[inline(always)]
+            || $stage,
+        )
+    };
+}
+pub(crate) use apart;
+
 /// Four or eight bytes, of which every pattern is a value.
 ///
 /// # Safety
@@ -46,6 +69,18 @@ unsafe impl Entry for u64 {}
 // SAFETY: as above.
 unsafe impl Entry for f64 {}
 
+/// `table[index]`, by a load that the compiler may not merge with others into a gather, which
+/// takes twice as long on AMD.
+///
+/// # Safety
+/// `index` must be in range.
+#[inline(always)]
+pub unsafe fn load<T: Copy>(table: &[T], index: usize) -> T {
+    debug_assert!(index < table.len());
+    // SAFETY: the caller vouches for the index.
+    unsafe { table.as_ptr().add(index).read_volatile() }
+}
+
 #[inline(always)]
 fn look_up_each<T: Copy, U>(
     table: &[T],
@@ -54,8 +89,18 @@ fn look_up_each<T: Copy, U>(
     take: impl Fn(&mut U, T),
 ) {
     let last = table.len().checked_sub(1).expect("a table has an entry");
-    for (out, &index) in outs.iter_mut().zip(indices) {
-        take(out, table[(index as usize).min(last)]);
+    // SAFETY: the index is at most the last.
+    let entry = |index: u32| unsafe { load(table, (index as usize).min(last)) };
+    let (index_fours, last_indices) = indices.as_chunks::<4>();
+    let (out_fours, last_outs) = outs[..indices.len()].as_chunks_mut::<4>();
+    for (outs, indices) in out_fours.iter_mut().zip(index_fours) {
+        let entries = [entry(indices[0]), entry(indices[1]), entry(indices[2]), entry(indices[3])];
+        for i in 0..4 {
+            take(&mut outs[i], entries[i]);
+        }
+    }
+    for (out, &index) in last_outs.iter_mut().zip(last_indices) {
+        take(out, entry(index));
     }
 }
 
@@ -137,30 +182,24 @@ impl Backend {
 
     /// Compile plain loops for this back end. Mark the closure `#[inline(always)]`.
     pub fn vectorised<T>(self, work: impl FnOnce() -> T) -> T {
-        struct Plain<F>(F);
-        impl<T, F: FnOnce() -> T> Kernel for Plain<F> {
-            type Output = T;
-            #[inline(always)]
-            fn run<L: Lanes>(self) -> T {
-                (self.0)()
-            }
-        }
         self.run(Plain(work))
+    }
+}
+
+struct Plain<F>(F);
+
+impl<T, F: FnOnce() -> T> Kernel for Plain<F> {
+    type Output = T;
+
+    #[inline(always)]
+    fn run<L: Lanes>(self) -> T {
+        (self.0)()
     }
 }
 
 struct Portable;
 
-impl Lanes for Portable {
-    const WIDTH: usize = 2;
-
-    #[inline(always)]
-    unsafe fn count_at_most(cuts: *const f64, value: f64) -> usize {
-        // SAFETY: the caller vouches for two values.
-        let [first, second] = unsafe { *cuts.cast::<[f64; 2]>() };
-        usize::from(first <= value) + usize::from(second <= value)
-    }
-}
+impl Lanes for Portable {}
 
 #[cfg(test)]
 mod tests {

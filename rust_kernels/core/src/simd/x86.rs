@@ -1,6 +1,6 @@
 //! The AVX2 and AVX-512 back ends. Their types are private, so only the entry points reach them.
 
-use super::{Entry, Kernel, Lanes, look_up_each};
+use super::{Entry, Kernel, Lanes, Plain, look_up_each};
 #[allow(clippy::wildcard_imports, reason = "intrinsics")]
 use std::arch::x86_64::*;
 
@@ -21,11 +21,13 @@ pub fn has_avx512() -> bool {
 }
 
 #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
+#[inline(never)]
 pub fn run_avx2<K: Kernel>(kernel: K) -> K::Output {
     kernel.run::<Avx2>()
 }
 
 #[target_feature(enable = "avx2,bmi1,bmi2,popcnt,avx512f,avx512cd,avx512bw,avx512dq,avx512vl")]
+#[inline(never)]
 pub fn run_avx512<K: Kernel>(kernel: K) -> K::Output {
     kernel.run::<Avx512>()
 }
@@ -33,21 +35,31 @@ pub fn run_avx512<K: Kernel>(kernel: K) -> K::Output {
 struct Avx2;
 
 impl Lanes for Avx2 {
-    const WIDTH: usize = 4;
+    #[inline(always)]
+    fn apart<T>(stage: impl FnOnce() -> T) -> T {
+        // SAFETY: this type is reached only from that entry point.
+        unsafe { run_avx2(Plain(stage)) }
+    }
 
     #[inline(always)]
-    fn prefetch(address: *const f64) {
+    fn prefetch(address: *const u8) {
         // SAFETY: a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
     }
 
     #[inline(always)]
-    unsafe fn count_at_most(cuts: *const f64, value: f64) -> usize {
-        // SAFETY: the caller vouches for four values, and the entry points for AVX.
-        unsafe {
-            let at_most = _mm256_cmp_pd::<_CMP_LE_OQ>(_mm256_loadu_pd(cuts), _mm256_set1_pd(value));
-            _mm256_movemask_pd(at_most).count_ones() as usize
-        }
+    unsafe fn pass_two_cuts(cuts: &[f64], at: [usize; 4], values: &[f64; 4]) -> [usize; 4] {
+        // SAFETY: the caller vouches for the cuts, and the entry points for AVX.
+        let (even, odd) = unsafe {
+            let (cuts, values) = (cuts.as_ptr(), _mm256_loadu_pd(values.as_ptr()));
+            let even = _mm256_loadu2_m128d(cuts.add(at[2]), cuts.add(at[0]));
+            let odd = _mm256_loadu2_m128d(cuts.add(at[3]), cuts.add(at[1]));
+            let even = _mm256_cmp_pd::<_CMP_LE_OQ>(even, _mm256_permute_pd::<0b0000>(values));
+            let odd = _mm256_cmp_pd::<_CMP_LE_OQ>(odd, _mm256_permute_pd::<0b1111>(values));
+            (_mm256_movemask_pd(even), _mm256_movemask_pd(odd))
+        };
+        let past = |i: usize, bits: i32| at[i] + bits.count_ones() as usize;
+        [past(0, even & 0b11), past(1, odd & 0b11), past(2, even & 0b1100), past(3, odd & 0b1100)]
     }
 }
 
@@ -58,16 +70,20 @@ const PAGE_BYTES: usize = 128;
 const MOST_PAGES: usize = 4;
 
 impl Lanes for Avx512 {
-    const WIDTH: usize = Avx2::WIDTH;
-
     #[inline(always)]
-    unsafe fn count_at_most(cuts: *const f64, value: f64) -> usize {
-        // SAFETY: the caller vouches for as many values.
-        unsafe { Avx2::count_at_most(cuts, value) }
+    fn apart<T>(stage: impl FnOnce() -> T) -> T {
+        // SAFETY: this type is reached only from that entry point.
+        unsafe { run_avx512(Plain(stage)) }
     }
 
     #[inline(always)]
-    fn prefetch(address: *const f64) {
+    unsafe fn pass_two_cuts(cuts: &[f64], at: [usize; 4], values: &[f64; 4]) -> [usize; 4] {
+        // SAFETY: the caller vouches for the cuts.
+        unsafe { Avx2::pass_two_cuts(cuts, at, values) }
+    }
+
+    #[inline(always)]
+    fn prefetch(address: *const u8) {
         Avx2::prefetch(address);
     }
 

@@ -1,0 +1,110 @@
+//! Reading one feature's column over a block of rows, and noting its odd values.
+
+use super::Tally;
+use super::compile::Binning;
+use crate::binner::{Binner, RUN};
+use crate::input::{Column, LevelReader, Values};
+use crate::simd::{Lanes, apart};
+
+const MISSING_FLAG: u8 = 1;
+const UNSEEN_FLAG: u8 = 2;
+const PREFETCH_ROWS: usize = 256;
+
+pub(super) struct FeatureColumn<'a> {
+    pub column: &'a Column<'a>,
+    pub start: usize,
+    /// One for each of the block's rows.
+    pub flags: &'a mut [u8],
+    pub tally: &'a mut Tally,
+}
+
+impl FeatureColumn<'_> {
+    /// Write each row's bin. `reader` is a category's, and `buffer` is scratch.
+    #[inline(always)]
+    pub fn bin<L: Lanes>(
+        mut self,
+        binning: &Binning,
+        reader: Option<&LevelReader>,
+        buffer: &mut [f64],
+        bins: &mut [u32],
+    ) {
+        if let Some(reader) = reader {
+            apart!(L, reader.read::<L>(self.start, buffer, bins));
+        } else if let Binning::Number(binner) = binning {
+            apart!(
+                L,
+                for (run, bins) in bins.chunks_mut(RUN).enumerate() {
+                    binner.bin::<L>(self.run::<L>(run, &mut buffer[..bins.len()]), bins);
+                }
+            );
+        }
+        let missing = binning.missing_bin();
+        let highest = bins.iter().fold(0, |highest, &bin| highest.max(bin));
+        if highest >= missing {
+            self.tally.unreadable |= highest > missing + 1;
+            self.tally.missing += raise(self.flags, MISSING_FLAG, bins, |bin| bin == missing);
+            self.tally.unseen += raise(self.flags, UNSEEN_FLAG, bins, |bin| bin == missing + 1);
+        }
+    }
+
+    /// `Binner::look_up` of the whole block.
+    #[inline(always)]
+    pub fn look_up<L: Lanes>(
+        mut self,
+        binner: &Binner,
+        table: &[f64],
+        buffer: &mut [f64],
+        outs: &mut [f64],
+        combine: impl Fn(f64, f64) -> f64 + Copy,
+    ) {
+        apart!(
+            L,
+            for (run, outs) in outs.chunks_mut(RUN).enumerate() {
+                let values = self.run::<L>(run, &mut buffer[..outs.len()]);
+                if binner.look_up::<L>(values, table, outs, combine) {
+                    let flags = &mut self.flags[run * RUN..];
+                    self.tally.missing += raise(flags, MISSING_FLAG, values, f64::is_nan);
+                }
+            }
+        );
+    }
+
+    /// Numbers are read in short runs, so that fetching later ones overlaps the search for these,
+    /// and a copy that widens or aligns them stays in the first-level cache.
+    #[inline(always)]
+    fn run<'b, L: Lanes>(&mut self, run: usize, buffer: &'b mut [f64]) -> &'b [f64]
+    where
+        Self: 'b,
+    {
+        let start = self.start + run * RUN;
+        if let Values::Numbers(numbers) = &self.column.values {
+            numbers.prefetch::<L>(start + PREFETCH_ROWS, RUN);
+            if let (Some(floats), None) = (numbers.as_floats(), self.column.validity) {
+                return &floats[start..][..buffer.len()];
+            }
+        }
+        let (values, readable) = floats::<L>(self.column, start, buffer);
+        self.tally.unreadable |= !readable;
+        values
+    }
+}
+
+#[inline(always)]
+pub(super) fn floats<'a, L: Lanes>(
+    column: &'a Column,
+    start: usize,
+    buffer: &'a mut [f64],
+) -> (&'a [f64], bool) {
+    apart!(L, column.floats(start, buffer))
+}
+
+/// Raise `flag` on the rows whose item is odd, and count them.
+#[inline(always)]
+fn raise<T: Copy>(flags: &mut [u8], flag: u8, items: &[T], is_odd: impl Fn(T) -> bool) -> usize {
+    let mut count = 0_u32;
+    for (flags, &item) in flags.iter_mut().zip(items) {
+        *flags |= u8::from(is_odd(item)) * flag;
+        count += u32::from(is_odd(item));
+    }
+    count as usize
+}
