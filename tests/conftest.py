@@ -10,8 +10,11 @@ from benchmarks.tables import SHARED
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# A shell's background job inherits SIGINT ignored, and some tests press Ctrl-C.
-signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def pytest_runtest_setup():
+    # Some tests press Ctrl-C. A shell's background job inherits it ignored, and Spark leaves a
+    # handler of its own behind.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
