@@ -5,6 +5,7 @@ from typing import Any
 
 from calm_service.client.feedback import AsyncFeedbackCalls
 from calm_service.client.scoring_calls import ScoringCalls
+from calm_service.client.window import IN_FLIGHT
 from calm_service.scoring.scores import Direction, Scores
 from calm_service.tables.columns import TableLike
 from calm_service.wire.batch import Options
@@ -40,7 +41,7 @@ class AsyncClient(AsyncFeedbackCalls, ScoringCalls):
         strict: bool = False,
         version: int | None = None,
         timeout: float | None = None,
-        in_flight: int = 4,
+        in_flight: int = IN_FLIGHT,
         return_errors: bool = False,
     ) -> AsyncIterator[Any]:
         """As `Client.score_stream`, for `async for`. `batches` may be asynchronous too."""

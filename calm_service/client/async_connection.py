@@ -2,14 +2,14 @@
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import AsyncIterable
 from contextlib import suppress
 from typing import Any, Self
 
 import grpc
 
-from calm_service.client.endpoint import ENDING_SECONDS, Endpoint, Job
+from calm_service.client.endpoint import ENDING_SECONDS, Endpoint
+from calm_service.client.window import Job, Window
 
 
 class _Stream:
@@ -18,9 +18,9 @@ class _Stream:
         self._metadata = metadata
         self._call: Any = None
         self._writer: asyncio.Task[None] | None = None
-        self._room = asyncio.Semaphore(in_flight - 1)
+        self._room = asyncio.Semaphore(0)
         self._drawn: asyncio.Queue[Job | Exception | None] = asyncio.Queue()
-        self._unanswered: deque[Job] = deque()
+        self._window = Window(in_flight)
         self._outbox: asyncio.Queue[Job | None] = asyncio.Queue()
         self._drawer = asyncio.create_task(self._draw(jobs))
 
@@ -31,13 +31,13 @@ class _Stream:
         return job
 
     def finish_job(self) -> None:
-        self._unanswered.popleft()
-        self._room.release()
+        if self._window.remove_oldest():
+            self._room.release()
 
     async def read(self, deadline: float) -> bytes | None:
         if self._call is None:
             self._outbox = asyncio.Queue()
-            for job in self._unanswered:
+            for job in self._window.jobs:
                 self._outbox.put_nowait(job)
             self._call = self._stub(metadata=self._metadata)
             self._writer = asyncio.create_task(self._write(self._call, self._outbox))
@@ -64,10 +64,10 @@ class _Stream:
     async def _draw(self, jobs: AsyncIterable[Job]) -> None:
         try:
             async for job in jobs:
-                self._unanswered.append(job)
                 self._outbox.put_nowait(job)
                 self._drawn.put_nowait(job)
-                await self._room.acquire()
+                if self._window.add(job):
+                    await self._room.acquire()
             self._drawn.put_nowait(None)
         except Exception as error:
             self._drawn.put_nowait(error)

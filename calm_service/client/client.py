@@ -6,6 +6,7 @@ from typing import Any
 from calm_service.client.connection import result_of, results_of
 from calm_service.client.feedback import FeedbackCalls
 from calm_service.client.scoring_calls import ScoringCalls
+from calm_service.client.window import IN_FLIGHT
 from calm_service.scoring.scores import Direction, Scores
 from calm_service.tables.columns import TableLike
 from calm_service.wire.batch import Options
@@ -45,13 +46,14 @@ class Client(FeedbackCalls, ScoringCalls):
         strict: bool = False,
         version: int | None = None,
         timeout: float | None = None,
-        in_flight: int = 4,
+        in_flight: int = IN_FLIGHT,
         return_errors: bool = False,
     ) -> Iterator[Any]:
         """The `Scores` of each batch, once and in order, even if the stream breaks.
 
-        Another thread draws from `batches`, up to `in_flight` ahead. A refused batch raises
-        its error in its turn; with `return_errors` the error is yielded and the stream goes on.
+        Another thread draws from `batches`, up to `in_flight` ahead, or fewer if they are large.
+        A refused batch raises its error in its turn; with `return_errors` the error is yielded
+        and the stream goes on.
         """
         options = Options(contributions, reasons, direction, strict)
         return results_of(

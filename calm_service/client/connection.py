@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
@@ -13,7 +12,8 @@ import grpc
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 
-from calm_service.client.endpoint import ENDING_SECONDS, Endpoint, Job, Jobs, each_of
+from calm_service.client.endpoint import ENDING_SECONDS, Endpoint, Jobs, each_of
+from calm_service.client.window import Job, Window
 
 T = TypeVar("T")
 
@@ -47,11 +47,11 @@ class _Stream:
         self._call: Any = None
         self._deadline: float | None = None
         self._closed = threading.Event()
-        self._room = threading.Semaphore(in_flight - 1)
+        self._room: SimpleQueue[None] = SimpleQueue()
         self._drawn: SimpleQueue[Job | BaseException | None] = SimpleQueue()
         # The lock keeps the outbox in step with the unanswered jobs when a call is opened.
         self._lock = threading.Lock()
-        self._unanswered: deque[Job] = deque()
+        self._window = Window(in_flight)
         self._outbox: SimpleQueue[Job | None] = SimpleQueue()
         threading.Thread(target=self._draw, args=[results_of(jobs)], daemon=True).start()
         threading.Thread(target=self._watch, daemon=True).start()
@@ -63,14 +63,15 @@ class _Stream:
         return job
 
     def finish_job(self) -> None:
-        self._unanswered.popleft()
-        self._room.release()
+        with self._lock:
+            if self._window.remove_oldest():
+                self._room.put(None)
 
     async def read(self, deadline: float) -> bytes | None:
         if self._call is None:
             with self._lock:
                 self._outbox = SimpleQueue()
-                jobs = chain(list(self._unanswered), iter(self._outbox.get, None))
+                jobs = chain(list(self._window.jobs), iter(self._outbox.get, None))
             requests = (request for job in jobs for request in job.requests)
             self._call = self._stub(requests, metadata=self._metadata)
         self._deadline = deadline
@@ -97,17 +98,18 @@ class _Stream:
 
     def close(self) -> None:
         self._closed.set()
-        self._room.release()
+        self._room.put(None)
         self.hang_up()
 
     def _draw(self, jobs: Iterable[Job]) -> None:
         try:
             for job in jobs:
                 with self._lock:
-                    self._unanswered.append(job)
+                    is_full = self._window.add(job)
                     self._outbox.put(job)
                 self._drawn.put(job)
-                self._room.acquire()
+                if is_full:
+                    self._room.get()
                 if self._closed.is_set():
                     return
             self._drawn.put(None)

@@ -11,7 +11,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
 from contextlib import aclosing, closing
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import grpc
 from google.protobuf.descriptor import MethodDescriptor
@@ -19,6 +19,7 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from calm_service.client.failures import Attempts, RemoteError, failure, refusal
+from calm_service.client.window import IN_FLIGHT, Job
 from calm_service.errors import CalmError, quoted
 
 T = TypeVar("T")
@@ -38,15 +39,6 @@ _OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.lb_policy_name", "round_robin"),
 ]
-
-
-class Job(NamedTuple):
-    """Requests on a stream that are answered together, or else all sent again."""
-
-    requests: Iterable[bytes]
-    """Iterated once for each try."""
-    length: int
-    subject: Any = None
 
 
 Jobs: TypeAlias = AsyncGenerator[Job, None]
@@ -156,7 +148,8 @@ class Endpoint(ABC):
         self, method: MethodDescriptor, requests: AsyncIterable[Message], timeout: float | None
     ) -> AsyncGenerator[Any, None]:
         """The reply to each request, once and in order."""
-        jobs = (Job([request.SerializeToString()], 1) async for request in requests)
+        encoded = (request.SerializeToString() async for request in requests)
+        jobs = (Job([data], 1, len(data)) async for data in encoded)
         async with aclosing(self._exchange(method, jobs, _reply_parser(method), timeout)) as done:
             async for _, (reply,) in done:
                 yield reply
@@ -174,7 +167,7 @@ class Endpoint(ABC):
         jobs: Jobs,
         parse: Parse,
         timeout: float | None,
-        in_flight: int = 4,
+        in_flight: int = IN_FLIGHT,
     ) -> AsyncGenerator[tuple[Job, list[Any]], None]:
         """Each job with its replies. A stream that breaks resumes at the first unanswered job."""
         with closing(

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from calm_service._kernels import join_fields
-from calm_service.client.endpoint import Job
+from calm_service.client.window import Job
 from calm_service.generated import scoring_pb2 as pb
 from calm_service.scoring.scores import Direction, check_reasons
 from calm_service.tables.arrow_schema import is_unusual, layout_of, unusable

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from grpc import StatusCode
 
-from calm_service.client.endpoint import Endpoint, Job, Jobs, each_of
+from calm_service.client.endpoint import Endpoint, Jobs, each_of
 from calm_service.client.failures import RemoteError, refusal
 from calm_service.client.plan import Plan
+from calm_service.client.window import Job
 from calm_service.errors import CalmError, InputError, quoted
 from calm_service.generated import scoring_pb2 as pb
 from calm_service.scoring.scores import Scores
@@ -147,10 +148,10 @@ def _stream_job(plan: Plan, X: TableLike, options: Options) -> Job:
     Where `X` is refused there is no request, and the subject is the error.
     """
     try:
-        job = plan.job(X, options)
-        return Job(list(job.requests), job.length, (plan, X))
+        requests = list(plan.job(X, options).requests)
+        return Job(requests, len(requests), sum(map(len, requests)), (plan, X))
     except InputError as error:
-        return Job([], 0, error)
+        return Job([], 0, subject=error)
 
 
 def _replanned(job: Job, plan: Plan, options: Options, error: CalmError) -> Job:
