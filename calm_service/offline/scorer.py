@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from calm_service.errors import CalmError, InputError, quoted
 from calm_service.model.schema import Level, Schema
-from calm_service.model.wording import describe_rule
+from calm_service.model.wording import FALLBACK_WORDS, describe_rule
 from calm_service.scoring.model import Model
-from calm_service.scoring.scores import Direction, Reasons, Scores
+from calm_service.scoring.scores import Direction, Reasons, Scores, check_reasons
 from calm_service.tables.columns import folded
 from calm_service.tables.text_arrays import text_array
 
@@ -33,8 +33,7 @@ class Request:
     strict: bool = False
 
     def __post_init__(self) -> None:
-        if self.direction != "up" and not self.reasons:
-            raise InputError(f"direction is {quoted(self.direction)}, but no reasons are asked for")
+        check_reasons(self.reasons, self.direction)
 
 
 @dataclass(frozen=True)
@@ -119,7 +118,7 @@ class Scorer:
     def _reasons(self, reasons: Reasons) -> dict[str, pa.Array]:
         features = text_array([feature.name for feature in self.schema])
         # Each feature's fallback, whose index is −1, comes just before its regions.
-        words = [("otherwise", *(each or ["always"])) for each in self.regions]
+        words = [(FALLBACK_WORDS, *(each or ["always"])) for each in self.regions]
         regions = text_array([text for each in words for text in each])
         first = np.cumsum([1, *map(len, words)])
         columns = {}
