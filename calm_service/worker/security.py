@@ -1,5 +1,6 @@
 """Who may call what: TLS, and bearer tokens with rights."""
 
+import codecs
 import hashlib
 import re
 import ssl
@@ -78,7 +79,7 @@ def server_credentials(settings: Settings) -> grpc.ServerCredentials | None:
         return None
     if not (cert and key):
         raise CalmError("TLS needs both --tls-cert and --tls-key")
-    pair, roots = (key.read_bytes(), cert.read_bytes()), ca.read_bytes() if ca else None
+    pair, roots = (_pem(key), _pem(cert)), _pem(ca) if ca else None
     # Given a faulty file, gRPC says only that it cannot bind the port.
     trial = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
@@ -91,3 +92,7 @@ def server_credentials(settings: Settings) -> grpc.ServerCredentials | None:
         except ssl.SSLError:
             raise CalmError(f"{ca} holds no PEM certificate") from None
     return grpc.ssl_server_credentials([pair], roots, require_client_auth=ca is not None)
+
+
+def _pem(path: Path) -> bytes:
+    return path.read_bytes().removeprefix(codecs.BOM_UTF8)

@@ -154,6 +154,16 @@ def test_mutual_tls_refuses_an_absent_or_untrusted_certificate(models, files, me
         assert worker.logs()
 
 
+def test_pem_files_may_be_saved_as_on_windows(models, files, tmp_path):
+    flags = []
+    for flag, name in {"cert": "server.pem", "key": "server.key", "client-ca": "ca.pem"}.items():
+        (tmp_path / name).write_text((files / name).read_text(), "utf-8-sig", newline="\r\n")
+        flags += [f"--tls-{flag}", tmp_path / name]
+    pems = {"ca": files / "ca.pem", "cert": files / "client.pem", "key": files / "client.key"}
+    with start_worker(models, *flags) as worker, Client(worker.address, **pems) as client:
+        assert len(client.score_batch("churn", churn_table(2))) == 2
+
+
 def check(files, listen, insecure=False, metrics=None, **named):
     unset = dict.fromkeys(field.name for field in fields(Settings))
     given = {flag: files / name for flag, name in named.items()}
