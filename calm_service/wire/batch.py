@@ -17,6 +17,8 @@ class Batch(NamedTuple):
     """The bytes that they take once decoded."""
     read: Callable[[Model], Any]
     """Decodes them into an `X` for that model."""
+    label_bytes: int = 0
+    """The most that a row's label takes in the reply, where the protocol spells it out."""
 
 
 class Options(NamedTuple):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -33,72 +33,83 @@ _TYPES = {
     "BYTES": _Type(np.dtype("<u4"), "bytes_contents"),
 }
 _DATATYPE_OF = {t.dtype: name for name, t in _TYPES.items() if name not in ("BF16", "BYTES")}
+# The bytes that decoding adds to an element.
+_GROWTH = {"BYTES": 4, "BF16": 6}
+# MLServer's client sends a column of mixed types as JSON, whose quotes would hide every level.
+_ENCODED_TEXTS = ("pd_json", "base64")
+
+Contents: TypeAlias = bytes | memoryview | pb.InferTensorContents
+"""A tensor's elements: raw, or in the list for its datatype."""
 
 
 class InputTensor:
-    """A tensor of `rows` by `width`, whose size is checked and whose elements are not yet read."""
+    """A tensor of `rows` by `width`, apart from its contents."""
 
-    def __init__(
-        self, message: pb.ModelInferRequest.InferInputTensor, raw: bytes | memoryview | None
-    ) -> None:
-        self.name, self.datatype, self._raw = message.name, message.datatype, raw
+    def __init__(self, message: pb.ModelInferRequest.InferInputTensor) -> None:
+        self.name, self.datatype = message.name, message.datatype
         if self.datatype not in _TYPES:
             known = ", ".join(_TYPES)
             raise self.error(f"has the datatype {quoted(self.datatype)}, which is none of {known}")
-        shape = message.shape[:4]
+        self._shape = shape = message.shape[:4]
         if not 1 <= len(shape) <= 2 or min(shape) < 0:
             raise self.error(f"has the shape {shape}, but needs [rows] or [rows, columns]")
         self.rows, self.width = shape[0], math.prod(shape[1:])
-        self._dtype, field = _TYPES[self.datatype]
-        count = self.rows * self.width
-        if raw is None:
-            if field is None:
-                raise self.error(f"is {self.datatype}, which comes only in raw_input_contents")
-            self._list = getattr(message.contents, field)
-            if len(self._list) != count:
-                raise self.error(
-                    f"has {len(self._list)} {field}, but its shape {shape} needs {count}"
-                )
-            self.size = 8 * count + message.ByteSize()
-        else:
-            least = count * self._dtype.itemsize
-            if len(raw) < least or (len(raw) > least and self.datatype != "BYTES"):
-                needs = f"{self.datatype} of the shape {shape} needs {least}"
-                raise self.error(f"has {len(raw)} bytes, but {needs}")
-            self.size = len(raw) + {"BYTES": 4, "BF16": 6}.get(self.datatype, 0) * count
+        self._dtype, self._field = _TYPES[self.datatype]
+        encoding = message.parameters.get("content_type")
+        if encoding and encoding.string_param in _ENCODED_TEXTS:
+            advice = "send plain text"
+            raise self.error(f'has the content_type "{encoding.string_param}": {advice}')
 
     def error(self, problem: str) -> InputError:
         return InputError(f"the tensor {quoted(self.name)} {problem}", column=self.name)
 
-    def numbers(self) -> NDArray[Any]:
+    def checked_size(self, contents: Contents) -> int:
+        """The bytes that `contents` take once decoded. Only after this may they be read."""
+        count = self.rows * self.width
+        if isinstance(contents, pb.InferTensorContents):
+            if (sent := len(self._list(contents))) != count:
+                needs = f"its shape {self._shape} needs {count}"
+                raise self.error(f"has {sent} {self._field}, but {needs}")
+            return 8 * count + contents.ByteSize()
+        least = count * self._dtype.itemsize
+        if len(contents) < least or (len(contents) > least and self.datatype != "BYTES"):
+            needs = f"{self.datatype} of the shape {self._shape} needs {least}"
+            raise self.error(f"has {len(contents)} bytes, but {needs}")
+        return len(contents) + _GROWTH.get(self.datatype, 0) * count
+
+    def numbers(self, contents: Contents) -> NDArray[Any]:
         """The elements of any datatype but BYTES, as a matrix."""
         values: NDArray[Any]
-        if self._raw is None:
+        if isinstance(contents, pb.InferTensorContents):
             try:
-                values = np.fromiter(self._list, self._dtype, len(self._list))
+                values = np.fromiter(self._list(contents), self._dtype)
             except OverflowError:
-                raise self.error(
-                    f"holds a number that is out of range for {self.datatype}"
-                ) from None
+                raise self.error(f"holds a number out of range for {self.datatype}") from None
         elif self.datatype == "BOOL":
-            values = np.frombuffer(self._raw, np.uint8) != 0
+            values = np.frombuffer(contents, np.uint8) != 0
         else:
-            values = np.frombuffer(self._raw, self._dtype)
+            values = np.frombuffer(contents, self._dtype)
         if self.datatype == "BF16":
             values = (values.astype(np.uint32) << 16).view(np.float32)
         return values.reshape(self.rows, self.width)
 
-    def texts(self, nulls: list[list[str]]) -> list[pa.Array]:
+    def texts(self, contents: Contents, nulls: list[list[str]]) -> list[pa.Array]:
         """The columns of a BYTES tensor. Each has a list in `nulls`, of texts that mean missing."""
-        raw = b"".join(map(_prefixed, self._list)) if self._raw is None else bytes(self._raw)
+        if isinstance(contents, pb.InferTensorContents):
+            contents = b"".join(map(_prefixed, contents.bytes_contents))
         try:
-            columns = _kernels.split_texts(raw, self.rows, nulls)
+            columns = _kernels.split_texts(bytes(contents), self.rows, nulls)
         except ValueError as error:
             raise self.error(str(error)) from None
         return [
             pa.Array.from_buffers(pa.large_string(), self.rows, [None, *map(pa.py_buffer, buffers)])
             for buffers in columns
         ]
+
+    def _list(self, contents: pb.InferTensorContents) -> Any:
+        if self._field is None:
+            raise self.error(f"is {self.datatype}, which comes only in raw_input_contents")
+        return getattr(contents, self._field)
 
 
 def datatype_of(dtype: np.dtype[Any]) -> str:

@@ -76,7 +76,8 @@ class Core:
 
     def _admit(self, call: Call, batch: Batch, options: Options, features: int) -> int:
         """Hold the batch's memory, and give the size of its work in bytes."""
-        limits, reply = self.limits, batch.rows * options.reply_bytes_per_row(features)
+        limits = self.limits
+        reply = batch.rows * (options.reply_bytes_per_row(features) + batch.label_bytes)
         if batch.rows > limits.max_rows:
             raise too_large("the batch", batch.rows, limits.max_rows, "rows")
         if batch.size > limits.max_decoded_bytes:

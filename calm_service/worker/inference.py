@@ -8,8 +8,8 @@ from calm_service._kernels import join_fields
 from calm_service.errors import CalmError, InputError, quoted
 from calm_service.generated import inference_pb2 as pb
 from calm_service.wire import inference_description
-from calm_service.wire.inference_requests import Request, parse_request, read_batch, read_options
-from calm_service.wire.inference_responses import encode_response
+from calm_service.wire.inference_requests import Request, parse_request, plan_of
+from calm_service.wire.inference_responses import FINAL, Sender, encode_response
 from calm_service.wire.status import CODES, error_message, error_text
 from calm_service.worker.admission import Call
 from calm_service.worker.core import Core
@@ -17,8 +17,6 @@ from calm_service.worker.repository import Served
 from calm_service.worker.rpc import Method, Service
 
 _EXTENSIONS = ("model_configuration", "model_repository", "parameters", "statistics")
-# On a stream, Triton marks each request's last reply so. Ours have only one.
-_FINAL = {"triton_final_response": pb.InferParameter(bool_param=True)}
 
 
 def inference_service(core: Core) -> Service:
@@ -78,29 +76,17 @@ class _Calls:
         config = inference_description.config(request.name, model, self._core.limits.max_rows)
         return pb.ModelConfigResponse(config=config)
 
-    async def infer(self, request: Request, call: Call, final: bool = False) -> bytes:
-        message = request.message
-        served = self._find(message.model_name, message.model_version)
-        model = served.model
-        options, outputs = read_options(message, model)
-        response = pb.ModelInferResponse(
-            model_name=served.name,
-            model_version=str(served.version),
-            id=message.id,
-            parameters=_FINAL if final else None,
-        )
-        if served.warning:
-            response.parameters["warning"].string_param = served.warning
-        raw = bool(request.raws)
-        encode = partial(encode_response, response, outputs, model.classes, raw=raw)
-        return await self._core.score(call, served, read_batch(request, model), options, encode)
+    async def infer(self, request: Request, call: Call, streamed: bool = False) -> bytes:
+        served = self._find(request.message.model_name, request.message.model_version)
+        plan = plan_of(request, served.model, served.checksum)
+        sender = Sender(served.name, served.version, served.warning, streamed)
+        encode = partial(encode_response, request, sender, plan.outputs, served.model.classes)
+        return await self._core.score(call, served, plan.batch(request), plan.options, encode)
 
     async def stream_infer(self, request: Request, call: Call) -> bytes:
-        reply = pb.ModelStreamInferResponse()
-        response = await self.infer(request, call, final=True)
-        return join_fields(
-            [(reply.INFER_RESPONSE_FIELD_NUMBER, response)], reply.SerializeToString()
-        )
+        response = await self.infer(request, call, streamed=True)
+        field = pb.ModelStreamInferResponse.INFER_RESPONSE_FIELD_NUMBER
+        return join_fields([(field, response)], b"")
 
     async def statistics(
         self, request: pb.ModelStatisticsRequest, call: Call
@@ -187,7 +173,5 @@ def _refused(request: Request | None, error: CalmError) -> pb.ModelStreamInferRe
     message = error_message(error)
     return pb.ModelStreamInferResponse(
         error_message=f"{CODES[message.code].name}: {error_text(message)}",
-        infer_response=pb.ModelInferResponse(
-            id=request.message.id if request else "", parameters=_FINAL
-        ),
+        infer_response=pb.ModelInferResponse(id=request.id if request else "", parameters=FINAL),
     )

@@ -26,7 +26,7 @@ def test_a_large_request_reads_as_protobuf_reads_it_in_any_order(seed):
     data = b"".join(random.Random(seed).sample([LARGE, *PARTS], len(PARTS) + 1))
     request, plain = parse_request(data), ModelInferRequest.FromString(data)
     assert list(map(bytes, request.raws)) == plain.raw_input_contents
-    assert (request.message.id, request.message.inputs) == (plain.id, plain.inputs)
+    assert (request.id, request.message.inputs) == (plain.id, plain.inputs)
 
 
 def test_trailing_raw_contents_are_not_copied():

@@ -234,6 +234,41 @@ def test_long_typed_contents_are_no_flood(stub):
     assert score.contents.fp64_contents == LINES.predict(np.ones((100_000, 2))).tolist()
 
 
+def test_text_that_mlserver_has_encoded_is_refused_rather_than_scored_as_unseen(stub):
+    request = service_pb2.ModelInferRequest(model_name="alarms")
+    tensor = request.inputs.add(name="input", datatype="BYTES", shape=[1, 2])
+    tensor.contents.bytes_contents.extend([b'"loud"', b"null"])
+    tensor.parameters["content_type"].string_param = "pd_json"
+    with pytest.raises(grpc.RpcError, match="send plain text"):
+        stub.ModelInfer(request)
+    tensor.parameters["content_type"].string_param = "str"
+    assert stub.ModelInfer(request).outputs
+
+
+def test_a_refusal_reaches_the_client_however_long_a_tensors_name(client):
+    with pytest.raises(InferenceServerException, match="has 2 columns"):
+        client.infer("lines", [tensor("x" * 30_000, MATRIX)])
+
+
+def test_a_repeated_request_follows_a_swap_and_keeps_nothing_of_earlier_replies(tmp_path):
+    def ask(b, request_id=""):
+        sent = [tensor("a", [0.0]), tensor("b", [b])]
+        return client.infer("m", sent, request_id=request_id, parameters={"contributions": True})
+
+    LINES.save(tmp_path / "m.calm")
+    swapped = two_features(["b", "a"], Curve([0, 2], [1, 7], "linear"))
+    with start_worker(tmp_path) as worker, triton.InferenceServerClient(worker.address) as client:
+        assert "missing" in ask(np.nan, request_id="odd").get_response().parameters
+        plain = ask(1.0).get_response()
+        assert (plain.id, sorted(plain.parameters)) == ("", ["calibrator_revision", "digest"])
+        swapped.save(tmp_path / "m.calm")
+        client.load_model("m")
+        result = ask(1.0)
+    scores = swapped.score_batch({"a": [0.0], "b": [1.0]}, contributions=True)
+    assert_outputs(result, scores, ["prediction", "score", "flags", "contributions"])
+    assert result.get_response().parameters["digest"].string_param == swapped.digest
+
+
 def test_strict_refuses_an_unseen_level(client):
     with pytest.raises(InferenceServerException, match='"plan" is "gold"'):
         client.infer("churn", tensors(TABLE.assign(plan="gold")), parameters={"strict": True})
