@@ -16,7 +16,7 @@ import numpy as np
 import tritonclient.grpc as triton
 
 from benchmarks.echo import echo_channel
-from benchmarks.malformed_inference import refusals
+from benchmarks.malformed import INFERENCE, refusals
 from benchmarks.measure import Figure, report
 from benchmarks.peers import cached_peer
 from benchmarks.tables import load_table
@@ -71,15 +71,7 @@ def measure() -> Iterator[Figure]:
 
 def malformed(count: int) -> Figure:
     with served() as (worker, _):
-        codes = refusals(worker.address, count)
-        for entry in worker.logs():
-            if entry["level"] == "error":
-                print(entry, file=sys.stderr)
-    named = sum(codes[code] for code in ("INVALID_ARGUMENT", "NOT_FOUND", "RESOURCE_EXHAUSTED"))
-    total = f"{codes.total():,} refused"
-    return Figure(
-        "malformed requests", total, "", codes.total() - named, 0, True, "without a cause"
-    )
+        return refusals(worker, INFERENCE, count)
 
 
 def _predict(client: triton.InferenceServerClient, X: np.ndarray) -> np.ndarray:

@@ -19,15 +19,14 @@ import psutil
 import pyarrow as pa
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from benchmarks.malformed import malformed_requests
+from benchmarks.malformed import SCORING, refusals
 from benchmarks.measure import Figure, report
 from calm_service import Client, Model
 from calm_service.generated import scoring_pb2 as pb
 from calm_service.wire.limits import WorkerLimits
-from calm_service.wire.status import CODES
 from calm_service.worker.settings import WINDOW_BYTES
 from tests.models import churn_model, churn_table
-from tests.workers import Worker, arrow_bytes, score_stub, start_worker, stream_stub, wait_until
+from tests.workers import Worker, arrow_bytes, start_worker, stream_stub, wait_until
 
 TITLE = "A worker under trial"
 METHOD = """Worker processes on loopback serve a small classifier. Every batch is compared with the
@@ -204,24 +203,8 @@ def idle_streams() -> Figure:
 
 
 def malformed(count: int) -> Figure:
-    """Until `count` are refused: a tenth as unary calls, and the rest on streams."""
-    requests, causes = malformed_requests("churn", seed=0), Counter()
-    with served() as (worker, _), grpc.insecure_channel(worker.address) as channel:
-        while causes.total() < count:
-            for reply in stream_stub(channel)(iter(list(itertools.islice(requests, 450)))):
-                if reply.HasField("error"):
-                    causes[CODES[reply.error.code].name if reply.error.message else "UNKNOWN"] += 1
-            for request in itertools.islice(requests, 50):
-                try:
-                    score_stub(channel)(request)
-                except grpc.RpcError as error:
-                    causes[error.code().name if error.details() else "UNKNOWN"] += 1
-        for entry in worker.logs():
-            if entry["level"] == "error":
-                print(entry)
-    named = sum(causes[code] for code in ("INVALID_ARGUMENT", "NOT_FOUND", "RESOURCE_EXHAUSTED"))
-    unnamed, total = causes.total() - named, f"{causes.total():,} refused"
-    return Figure("malformed calm.v1 requests", total, "", unnamed, 0, True, "without a cause")
+    with served() as (worker, _):
+        return refusals(worker, SCORING, count)
 
 
 if __name__ == "__main__":
