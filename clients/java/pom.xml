@@ -3,7 +3,7 @@
   <modelVersion>4.0.0</modelVersion>
   <groupId>calm</groupId>
   <artifactId>calm-client</artifactId>
-  <version>0.1.0</version>
+  <version>1.0.0</version>
 
   <properties>
     <maven.compiler.release>17</maven.compiler.release>
