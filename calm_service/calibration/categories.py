@@ -1,10 +1,11 @@
 """The categories that a calibrator knows, and how new ones join them."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
-from typing import Any, cast
+from typing import Any, TypeGuard, cast
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,10 @@ class Categories:
 
     def extended(self, column: Any) -> tuple[NDArray[np.uint32], "Categories"]:
         """Each row's code (0 where it has no category), and the categories with the new ones."""
+        if isinstance(column, list):
+            # As feedback mostly comes: every category is known, and in its usual spelling.
+            with suppress(KeyError):
+                return np.fromiter(map(self._codes.__getitem__, column), np.uint32), self
         values, places = distinct_values(column)
         codes = np.array([self._codes.get(value, -1) for value in values], np.int64)
         strangers = np.flatnonzero(codes < 0)
@@ -85,6 +90,10 @@ class Categories:
         else:
             values = [None] * len(values)
         return [level_of.get(m, _cleaned(value)) for m, value in zip(matches, values, strict=True)]
+
+
+def is_text_list(column: Any) -> TypeGuard[list[str]]:
+    return isinstance(column, list) and set(map(type, column)) == {str}
 
 
 def distinct_values(column: Any) -> tuple[list[Any], NDArray[np.int32]]:

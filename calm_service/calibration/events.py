@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from calm_service.calibration.categories import Categories
+from calm_service.calibration.categories import Categories, is_text_list
 from calm_service.errors import InputError, InputWarning
 from calm_service.model.arrays import Booleans, Floats
 from calm_service.model.schema import Feature
@@ -86,7 +86,7 @@ def category_column(category: Any, rows: int) -> Any:
         return None
     if np.isscalar(category):
         return pa.repeat(category, rows)
-    category = flat(category)
+    category = category if is_text_list(category) else flat(category)
     check_lengths(range(rows), categories=category)
     return category
 

@@ -25,16 +25,16 @@ class FeedbackRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., ids: _Optional[_Iterable[str]] = ..., logits: _Optional[_Iterable[float]] = ..., labels: _Optional[_Iterable[float]] = ..., category: _Optional[_Iterable[str]] = ..., weights: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class FeedbackResponse(_message.Message):
-    __slots__ = ("learned", "corrected", "repeated", "unseen_categories")
+    __slots__ = ("learned", "corrected", "repeated", "warning")
     LEARNED_FIELD_NUMBER: _ClassVar[int]
     CORRECTED_FIELD_NUMBER: _ClassVar[int]
     REPEATED_FIELD_NUMBER: _ClassVar[int]
-    UNSEEN_CATEGORIES_FIELD_NUMBER: _ClassVar[int]
+    WARNING_FIELD_NUMBER: _ClassVar[int]
     learned: int
     corrected: int
     repeated: int
-    unseen_categories: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, learned: _Optional[int] = ..., corrected: _Optional[int] = ..., repeated: _Optional[int] = ..., unseen_categories: _Optional[_Iterable[str]] = ...) -> None: ...
+    warning: str
+    def __init__(self, learned: _Optional[int] = ..., corrected: _Optional[int] = ..., repeated: _Optional[int] = ..., warning: _Optional[str] = ...) -> None: ...
 
 class CalibrationRequest(_message.Message):
     __slots__ = ("model", "digest", "revision")

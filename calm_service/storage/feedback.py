@@ -8,24 +8,29 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from calm_service.calibration.base import BaseCalibrator
 from calm_service.calibration.category import CategoryCalibrator
-from calm_service.calibration.events import read_events
+from calm_service.calibration.events import Events, read_events
+from calm_service.calibration.metrics import sigmoid
 from calm_service.calibration.streaming import StreamingCalibrator
-from calm_service.errors import InputError, quoted
+from calm_service.calibration.table import CalibrationTable
+from calm_service.errors import InputError, ModelError, quoted
 from calm_service.model.arrays import Floats
 from calm_service.model.schema import Level
 from calm_service.storage import feedback_ledger as ledgers
 from calm_service.storage import feedback_log as log
 from calm_service.storage import feedback_revisions as revisions
-from calm_service.storage.feedback_database import database_at
-from calm_service.storage.feedback_errors import NotStored
+from calm_service.storage.feedback_database import Database
+from calm_service.storage.feedback_errors import NotStored, StoreUnusable
 from calm_service.storage.feedback_ledger import Ledger, LedgerKey
 from calm_service.storage.feedback_log import Learned, Records
+from calm_service.storage.feedback_postgres import PostgreSQL
 from calm_service.storage.feedback_revisions import Revision
+from calm_service.storage.feedback_sqlite import SQLite
 from calm_service.storage.feedback_window import FeedbackReceipt, remember
 
 MAX_ID_LENGTH = 128
+# A snapshot takes 1.6 kB a category, and neither database holds a value of over 1 GB.
+MAX_STORED_CATEGORIES = 100_000
 RETIRED_SECONDS = 180 * 86_400
 # With more categories, revisions come less often: that bounds what they cost in time and space.
 _CATEGORIES_PER_INTERVAL = 200
@@ -54,21 +59,27 @@ class FeedbackStore:
     """`window` is how many of a ledger's latest events are known by their ids, at the least."""
 
     def __init__(self, state: str, window: int) -> None:
-        self._database = database_at(state)
+        self._database = _database_at(state)
         self._window = window
         # By connection and ledger. The database's lock guards both.
         self._learned: dict[tuple[int, int], Learned] = {}
         self._latest: dict[tuple[int, int], Revision] = {}
 
     @property
-    def was_used(self) -> bool:
-        return self._database.connections > 0
+    def connections(self) -> int:
+        """How many have been tried. Between two, the database may have been put back in time."""
+        return self._database.connections
 
     def close(self) -> None:
         self._database.close()
 
     def attach(self, key: LedgerKey, start: StreamingCalibrator, by: str | None) -> Ledger:
         """The ledger of a model that is about to be served; a new one begins from `start`."""
+        if start.max_categories > MAX_STORED_CATEGORIES:
+            raise ModelError(
+                f"a calibrator that is served may have a max_categories of "
+                f"{MAX_STORED_CATEGORIES:,}, but this has {start.max_categories:,}"
+            )
         with self._database.writing():
             try:
                 ledger = ledgers.find_ledger(self._database, key)
@@ -95,7 +106,7 @@ class FeedbackStore:
             records = np.ones(len(events.logits), log.RECORD)
             records["code"], records["logit"] = events.codes, events.logits
             records["label"], records["weight"] = events.labels, events.weights
-            records["probability"] = self._latest_fit(ledger).transform(events.logits, category)
+            records["probability"] = _probabilities(self._latest_fit(ledger), events)
 
             def with_ticks(new: Records) -> Records:
                 new["tick"] = calibrator._next_ticks(new["code"].astype(np.uint32), categories)
@@ -194,11 +205,11 @@ class FeedbackStore:
         self._learned[slot] = log.caught_up(self._database, ledger, self._learned.pop(slot, None))
         return self._learned[slot]
 
-    def _latest_fit(self, ledger: Ledger) -> BaseCalibrator:
+    def _latest_fit(self, ledger: Ledger) -> CalibrationTable:
         slot = self._slot(ledger)
         if slot not in self._latest or self._latest[slot].number != ledger.latest:
             self._latest[slot] = revisions.read_revision(self._database, ledger, ledger.latest)
-        return self._latest[slot].calibrator
+        return self._latest[slot].calibrator._table()
 
     def _publish(self, ledger: Ledger, learned: Learned, fit: CategoryCalibrator) -> None:
         number = revisions.next_number(self._database, ledger)
@@ -210,6 +221,21 @@ class FeedbackStore:
 
 def is_due(ledger: Ledger) -> bool:
     return ledger.fitted_entry < ledger.entry and ledger.due_at <= time.time()
+
+
+def _database_at(state: str) -> Database:
+    """The database of a `postgresql://` URL or of a file's path. Nothing is opened yet."""
+    if state.startswith(("postgresql://", "postgres://")):
+        return PostgreSQL(state)
+    if "://" in state:
+        raise StoreUnusable("--state must be the path of a SQLite file, or a postgresql:// URL")
+    return SQLite(state)
+
+
+def _probabilities(fit: CalibrationTable, events: Events) -> Floats:
+    """A revision's categories are the first of its ledger's, so the codes need no matching."""
+    lines = np.minimum(events.codes.astype(np.intp), len(fit.slopes)) - 1
+    return sigmoid(fit.slopes[lines] * events.logits + fit.biases[lines])
 
 
 def _check_ids(ids: list[str], rows: int) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf.message import Message
 
-from calm_service.calibration.categories import distinct_values, spelled
+from calm_service.calibration.categories import distinct_values, is_text_list, spelled
 from calm_service.calibration.events import (
     category_column,
     check_lengths,
@@ -122,22 +122,19 @@ def read_batch(request: pb.FeedbackRequest) -> Batch:
         count = len(getattr(request, name))
         if count != len(request.ids) and (count or name not in _OPTIONAL):
             raise InputError(f"there are {len(request.ids)} ids, but {count} of {quoted(name)}")
+    # A slice is a list, made in one step. Iterating a field takes twice as long.
     return Batch(
         request.ids[:],
-        np.array(request.logits),
-        np.array(request.labels),
-        pa.array(request.category[:], pa.string()) if request.category else None,
-        np.array(request.weights) if request.weights else None,
+        np.array(request.logits[:]),
+        np.array(request.labels[:]),
+        request.category[:] or None,
+        np.array(request.weights[:]) if request.weights else None,
     )
 
 
 def read_receipt(reply: pb.FeedbackResponse) -> FeedbackReceipt:
-    if unseen := ", ".join(map(quoted, reply.unseen_categories)):
-        message = (
-            f"the feature that the model is calibrated by has no level {unseen}: "
-            "they were learned, but is `category` the right column?"
-        )
-        warnings.warn(message, InputWarning, stacklevel=3)
+    if reply.warning:
+        warnings.warn(reply.warning, InputWarning, stacklevel=3)
     return FeedbackReceipt(reply.learned, reply.corrected, reply.repeated)
 
 
@@ -212,7 +209,7 @@ def _names(model: object, digest: object) -> dict[str, Any]:
 
 
 def _texts(column: Any, name: str) -> list[str]:
-    if isinstance(column, list) and set(map(type, column)) == {str}:
+    if is_text_list(column):
         return column
     (column,) = all_columns({name: flat(column)})
     if getattr(column, "type", None) == pa.uuid():

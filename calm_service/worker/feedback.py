@@ -12,15 +12,15 @@ from grpc import StatusCode
 
 from calm_service.errors import InputError, quoted
 from calm_service.generated import feedback_pb2 as pb
-from calm_service.model.schema import Feature
 from calm_service.scoring.model import Model
+from calm_service.storage.feedback import Batch
 from calm_service.storage.feedback_errors import NotStored, StoreUnavailable
 from calm_service.storage.feedback_ledger import LedgerKey
 from calm_service.tables.coding import problems
 from calm_service.wire.feedback import MAX_EVENTS, read_batch, state_message, too_many_events
 from calm_service.wire.status import Refusal
 from calm_service.worker.admission import Call
-from calm_service.worker.learning import Learning
+from calm_service.worker.learning import Attached, Learning
 from calm_service.worker.logs import log
 from calm_service.worker.rpc import Method, Service
 from calm_service.worker.security import Right
@@ -75,11 +75,9 @@ class _Calls:
         if not request.digest:
             raise InputError("feedback needs the digest of the model that gave its logits")
         key, batch = self._key(request), read_batch(request)
-        versions = self._learning.versions(key.model)
-        feature = next((a.category_feature for a in versions if a.key == key), None)
-        receipt = self._store.add(key, batch)
-        unseen = _unseen(batch.category, feature) if feature and request.category else None
-        return pb.FeedbackResponse(**receipt._asdict(), unseen_categories=unseen)
+        served = (a for a in self._learning.versions(key.model) if a.key == key)
+        warning = _doubt(attached, batch) if (attached := next(served, None)) else None
+        return pb.FeedbackResponse(**self._store.add(key, batch)._asdict(), warning=warning)
 
     def state(self, request: pb.CalibrationRequest) -> pb.CalibrationState:
         return state_message(self._store.status(self._key(request), _revision(request)))
@@ -140,11 +138,21 @@ class _Calls:
         return state_message(status)
 
 
-def _unseen(category: pa.Array, feature: Feature) -> list[str]:
-    """The first few categories that are neither missing nor levels of `feature`."""
-    sent = category.unique()
+def _doubt(attached: Attached, batch: Batch) -> str | None:
+    """Why `category` looks mistaken. Scoring takes a new level, so its labels are not refused."""
+    model, feature = attached.model, attached.category_feature
+    by = model.calibrate_by
+    if batch.category is None and batch.ids and by is not None and model.logit_source is None:
+        return (
+            f"the model is calibrated by {quoted(by)}, but no category was sent, so only the "
+            "pooled fit has learned"
+        )
+    if batch.category is None or feature is None:
+        return None
+    sent = pa.array(dict.fromkeys(batch.category))
     faults = islice(problems(len(sent), [sent], [feature], unlearned=[False]), _UNSEEN_NAMED)
-    return [sent[fault.row].as_py() for fault in faults]
+    unseen = ", ".join(quoted(sent[fault.row].as_py()) for fault in faults)
+    return unseen and f"{quoted(by)} has no level {unseen}: is `category` the right column?"
 
 
 def _revision(request: pb.CalibrationRequest) -> int | None:

@@ -54,6 +54,8 @@ class Attached:
     current: Model
     ledger: Ledger | None = None
     """As the store last had it."""
+    connection: int = 0
+    """The store's, when `current` was read."""
 
     @property
     def category_feature(self) -> Feature | None:
@@ -130,13 +132,15 @@ class Learning:
         model = attached.model
         if ledger is None:
             ledger = self.store.attach(attached.key, _start(attached), model.calibrate_by)
+        # After a restore or a failover, the same number may name another fit.
+        connection = self.store.connections
+        is_stale = connection != attached.connection
         if ledger.served == 0:
             attached.current = model
-        elif ledger.served != attached.current.calibrator_revision:
+        elif is_stale or ledger.served != attached.current.calibrator_revision:
             calibrator = self.store.revision(ledger.key, ledger.served).calibrator
-            by = model.calibrate_by
-            attached.current = model._revised(calibrator, by, ledger.served)
-        attached.ledger = ledger
+            attached.current = model._revised(calibrator, model.calibrate_by, ledger.served)
+        attached.ledger, attached.connection = ledger, connection
 
     def _inherit(self, attached: Attached) -> None:
         """A file that is only loaded anew keeps its revision while the store is down."""
@@ -147,12 +151,14 @@ class Learning:
     def _run(self) -> None:
         tidy_at = 0.0
         while not self._closing.wait(_POLL_SECONDS):
-            if not self.store.was_used:
+            if not self.store.connections:
                 continue
             try:
+                # This comes first, since it works on a disk that is too full for a refit.
+                self.refresh()
                 for ledger in filter(is_due, self.store.ledgers()):
                     self.store.refit(ledger.key, self._settings.refit_seconds)
-                self.refresh()
+                    self.refresh()
                 if time.monotonic() >= tidy_at:
                     served = {attached.key for attached in self._learners()}
                     self.store.tidy(served, self._settings.keep_days * 86_400)

@@ -309,7 +309,7 @@ def test_two_workers_on_one_postgresql_agree_and_outlast_its_crash(postgres, tmp
 
 def test_probabilities_sent_as_logits_are_warned_of(client):
     scores = client.score_batch("mistaken", churn_table(200))
-    sent = {"digest": DIGEST, "ids": range(200), "labels": np.arange(200) % 2}
+    sent = {"digest": DIGEST, "ids": range(200), "labels": np.arange(200) % 2, "category": ""}
     with warnings.catch_warnings(action="error"):
         with pytest.raises(calm.InputWarning, match=r"is Scores\.score"):
             client.feedback("mistaken", logits=scores.probability, **sent)
@@ -325,7 +325,9 @@ def test_categories_that_are_no_levels_of_the_feature_are_learned_with_a_warning
     sent = {"digest": DIGEST, "logits": np.zeros(200), "labels": np.ones(200)}
     with warnings.catch_warnings(action="error"):
         client.feedback("new", ids=range(200), category=[" us", "", "NA", "DE"] * 50, **sent)
-    with pytest.warns(calm.InputWarning, match='no level "Atlantis", "7": they were learned'):
+    with pytest.warns(calm.InputWarning, match='"country" has no level "Atlantis", "7":'):
         category = ["US", "Atlantis", "7", "Atlantis"] * 50
         client.feedback("new", ids=range(200, 400), category=category, **sent)
     assert client.calibration_state("new").categories["Atlantis"].events == 100
+    with pytest.warns(calm.InputWarning, match='by "country", but no category was sent'):
+        assert client.feedback("new", ids=range(400, 600), **sent).learned == 200
