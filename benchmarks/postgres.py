@@ -35,14 +35,14 @@ class Postgres:
         """As a crash does: with no checkpoint."""
         self._run("pg_ctl", "stop", "-w", "-m", "immediate")
 
-    def new_database(self):
+    def new_database(self, options=""):
         """The URL of an empty database."""
         import psycopg
 
         self._databases += 1
         server, name = f"postgresql://calm@127.0.0.1:{self._port}", f"calm{self._databases}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return f"{server}/{name}"
 
     def _run(self, program, *arguments):

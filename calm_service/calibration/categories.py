@@ -103,6 +103,8 @@ def distinct_values(column: Any) -> tuple[list[Any], NDArray[np.int32]]:
         array = array if isinstance(array, pa.Array | pa.ChunkedArray) else pa.array(array)
         if isinstance(array, pa.ChunkedArray):
             array = array.combine_chunks()
+        if array.type == pa.float16():
+            array = array.cast(pa.float32())
         is_coded = pa.types.is_dictionary(array.type)
         coded = (array.indices if is_coded else array).dictionary_encode(null_encoding="encode")
         values = (array if is_coded else coded).dictionary

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,7 +20,8 @@ _INSERT = (
 _REPLACE = "UPDATE SET arrival = excluded.arrival, record = excluded.record"
 
 
-class FeedbackReceipt(NamedTuple):
+@dataclass(frozen=True)
+class FeedbackReceipt:
     """What became of a batch's events, all of which are now durable."""
 
     learned: int

@@ -77,7 +77,7 @@ class _Calls:
         key, batch = self._key(request), read_batch(request)
         served = (a for a in self._learning.versions(key.model) if a.key == key)
         warning = _doubt(attached, batch) if (attached := next(served, None)) else None
-        return pb.FeedbackResponse(**self._store.add(key, batch)._asdict(), warning=warning)
+        return pb.FeedbackResponse(**vars(self._store.add(key, batch)), warning=warning)
 
     def state(self, request: pb.CalibrationRequest) -> pb.CalibrationState:
         return state_message(self._store.status(self._key(request), _revision(request)))

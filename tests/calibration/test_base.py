@@ -16,6 +16,7 @@ from sklearn.base import clone
 
 from benchmarks.calibration_settings import World
 from calm_service import AnchorCalibrator, CategoryCalibrator, InputError, StreamingCalibrator
+from tests.capped import capped_python
 
 KINDS = [partial(AnchorCalibrator, "fisher"), CategoryCalibrator, StreamingCalibrator]
 each_kind = pytest.mark.parametrize("kind", KINDS, ids=["anchor", "category", "streaming"])
@@ -168,3 +169,12 @@ def test_leaving_out_the_categories_gets_a_warning(kind, recwarn):
 )
 def test_it_shows_its_parameters_and_scikit_learn_can_clone_it(calibrator, shown):
     assert repr(calibrator) == repr(clone(calibrator.fit(Z, Y))) == shown
+
+
+def test_a_category_past_a_million_is_refused_quickly():
+    done = capped_python("""
+        import numpy as np, calm_service as calm
+        zeros = np.zeros(1_000_001)
+        calm.CategoryCalibrator().fit(zeros, zeros, np.arange(1_000_001))
+    """)
+    assert 'row 1000000: "1000000" is past the limit of 1000000 categories' in done.stderr

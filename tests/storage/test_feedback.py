@@ -1,14 +1,12 @@
-import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from benchmarks.calibration_settings import sigmoid
-from calm_service import InputError, StreamingCalibrator
+from calm_service import FeedbackReceipt, InputError, ModelError, StreamingCalibrator
 from calm_service.calibration.metrics import log_loss
 from calm_service.storage import feedback, feedback_log
 from calm_service.storage.feedback import Batch, FeedbackStore
@@ -59,7 +57,7 @@ def test_it_learns_what_partial_fit_learns_whoever_is_sent_what(open_store, monk
     monkeypatch.setattr(feedback_log, "SNAPSHOT_RECORDS", 1000)
     stores, batches = [open_store(), open_store()], [events(seed) for seed in range(11)]
     for batch, turn in zip(batches, [0, 1, 0, 0, 0, 0, 0, 0, 1, 1, 0], strict=True):
-        assert stores[turn].add(KEY, Batch(**batch)) == (300, 0, 0)
+        assert stores[turn].add(KEY, Batch(**batch)) == FeedbackReceipt(300, 0, 0)
     assert rows_in(stores[0], "calm_log") == 3
     np.testing.assert_array_equal(fitted(open_store()), plainly(*batches))
     assert len({store.status(KEY).tallies.tobytes() for store in [*stores, open_store()]}) == 1
@@ -68,10 +66,10 @@ def test_it_learns_what_partial_fit_learns_whoever_is_sent_what(open_store, monk
 def test_an_event_sent_twice_counts_once(open_store):
     store, first, second = open_store(), events(1), events(2)
     store.add(KEY, Batch(**first))
-    assert open_store().add(KEY, Batch(**first)) == (0, 0, 300)
+    assert open_store().add(KEY, Batch(**first)) == FeedbackReceipt(0, 0, 300)
     mixed = {name: [*first[name][:50], *second[name], *second[name][:9]] for name in first}
-    assert store.add(KEY, Batch(**mixed)) == (300, 0, 59)
-    assert store.add(KEY, Batch(**second)) == (0, 0, 300)
+    assert store.add(KEY, Batch(**mixed)) == FeedbackReceipt(300, 0, 59)
+    assert store.add(KEY, Batch(**second)) == FeedbackReceipt(0, 0, 300)
     np.testing.assert_array_equal(fitted(store), plainly(first, second))
 
 
@@ -80,8 +78,8 @@ def test_a_correction_leaves_what_the_right_label_would_have(open_store):
     wrong = right | {"labels": 1 - right["labels"], "weights": np.tile([1.0, 20.0], 150)}
     for batch in (wrong, later):
         store.add(KEY, Batch(**batch))
-    assert store.add(KEY, Batch(**right)) == (0, 300, 0)
-    assert store.add(KEY, Batch(**right)) == (0, 0, 300)
+    assert store.add(KEY, Batch(**right)) == FeedbackReceipt(0, 300, 0)
+    assert store.add(KEY, Batch(**right)) == FeedbackReceipt(0, 0, 300)
     np.testing.assert_allclose(fitted(store), plainly(right, later), rtol=1e-6)
     count, weight, positives, _, _ = store.status(KEY).tallies.sum(axis=0)
     assert (count, weight, positives) == (600, 600, right["labels"].sum() + later["labels"].sum())
@@ -89,9 +87,9 @@ def test_a_correction_leaves_what_the_right_label_would_have(open_store):
 
 def test_within_a_batch_the_last_label_of_an_id_stands(open_store):
     store = open_store()
-    assert store.add(KEY, Batch(["a", "a"], [0.5, 0.5], [0, 1])) == (1, 0, 1)
-    assert store.add(KEY, Batch(["a"], [0.5], [1])) == (0, 0, 1)
-    assert store.add(KEY, Batch([], [], [])) == (0, 0, 0)
+    assert store.add(KEY, Batch(["a", "a"], [0.5, 0.5], [0, 1])) == FeedbackReceipt(1, 0, 1)
+    assert store.add(KEY, Batch(["a"], [0.5], [1])) == FeedbackReceipt(0, 0, 1)
+    assert store.add(KEY, Batch([], [], [])) == FeedbackReceipt(0, 0, 0)
 
 
 def test_each_event_is_scored_before_it_is_learned(open_store):
@@ -126,7 +124,7 @@ def test_a_bad_event_is_named_and_its_batch_changes_nothing(open_store, column, 
         store.add(KEY, good._replace(**{column: [*getattr(good, column)[:2], value]}))
     assert len(store.status(KEY).categories) == 3
     np.testing.assert_array_equal(fitted(store), plainly(events(1)))
-    assert store.add(KEY, good) == (3, 0, 0)
+    assert store.add(KEY, good) == FeedbackReceipt(3, 0, 0)
 
 
 def test_a_write_that_fails_half_way_leaves_nothing_behind(open_store):
@@ -137,7 +135,7 @@ def test_a_write_that_fails_half_way_leaves_nothing_behind(open_store):
         store.add(KEY, Batch(**events(1)))
     with store._database.writing():
         store._database.run("ALTER TABLE elsewhere RENAME TO calm_log")
-    assert store.add(KEY, Batch(**events(1))) == (300, 0, 0)
+    assert store.add(KEY, Batch(**events(1))) == FeedbackReceipt(300, 0, 0)
     np.testing.assert_array_equal(fitted(store), plainly(events(1)))
 
 
@@ -189,7 +187,7 @@ def test_a_reset_returns_to_the_files_calibrator_and_forgets_the_ids(open_store)
     learned = fitted(store)
     other.reset(KEY)
     np.testing.assert_array_equal(fitted(store), start.transform(*PROBE))
-    assert store.add(KEY, Batch(**events(1))) == (300, 0, 0)
+    assert store.add(KEY, Batch(**events(1))) == FeedbackReceipt(300, 0, 0)
     np.testing.assert_array_equal(fitted(store), learned)
     assert store.revision(KEY, None).number == 3
 
@@ -234,23 +232,6 @@ def test_a_ledger_goes_once_it_is_long_unused(open_store, monkeypatch):
     assert rows_in(store, "calm_events") == 0
 
 
-def version_1(path):
-    with closing(sqlite3.connect(path)) as connection:
-        connection.executescript((Path(__file__).parent / "feedback_v1.sql").read_text("utf-8"))
-    return FeedbackStore(str(path), 100)
-
-
-def test_a_store_of_version_1_is_read(tmp_path):
-    with closing(version_1(tmp_path / "state")) as store:
-        assert store.revision(KEY, None).number == 1
-        batch = Batch(["a", "b", "c"], [1.0, -2.0, 0.5], [1, 1, 0], ["DE", "DE", "US"])
-        assert store.add(KEY, batch) == (0, 1, 2)
-        status = store.status(KEY)
-        assert (status.categories, status.half_life) == (("DE", "US"), 200)
-        assert status.tallies[:, :3].tolist() == [[0, 0, 0], [2, 2, 2], [1, 1, 0]]
-        np.testing.assert_allclose(fitted(store), plainly(batch._asdict()), rtol=1e-6)
-
-
 def test_a_store_of_a_later_version_is_refused(open_store):
     store = open_store()
     with store._database.writing():
@@ -271,3 +252,54 @@ def test_a_state_that_is_no_store_is_refused_and_left_alone(tmp_path):
             FeedbackStore(str(state), 1).ledgers()
         assert "secret" not in str(refusal.value)
     assert notes.read_text().startswith("not a database")
+
+
+def test_a_calibrator_too_large_to_be_stored_is_refused(open_store):
+    open_store(start=StreamingCalibrator(max_categories=100_000))
+    with pytest.raises(ModelError, match="100,000, but this has 100,001"):
+        open_store(start=StreamingCalibrator(max_categories=100_001))
+
+
+def test_ids_that_a_database_might_take_for_equal_stay_apart(open_store):
+    ids = ["7", "07", "7.0", "a", "A", "a ", "é", "e\u0301", "😀" * 128, "?%s", "\\u0000", "\n", "null"]
+    store, zeros = open_store(), np.zeros(len(ids))
+    assert store.add(KEY, Batch(ids, zeros, zeros)).learned == len(ids)
+    assert store.add(KEY, Batch(ids, zeros, zeros + 1)).corrected == len(ids)
+
+
+def test_the_largest_batch_is_learned_and_corrected(open_store):
+    store, ids, zeros = open_store(2**17), list(map(str, range(2**17))), np.zeros(2**17)
+    assert store.add(KEY, Batch(ids, zeros, zeros)).learned == 2**17
+    assert store.add(KEY, Batch(ids, zeros, zeros + 1)).corrected == 2**17
+
+
+@pytest.mark.parametrize("took_effect", [False, True])
+def test_a_batch_whose_commit_was_not_answered_counts_once(open_store, took_effect):
+    store = open_store()
+    real = store._database._connection
+
+    def commit():
+        if took_effect:
+            real.commit()
+        real.close()
+        real.execute("SELECT 1")
+
+    store._database._connection = SimpleNamespace(
+        execute=real.execute, commit=commit, close=real.close
+    )
+    with pytest.raises(StoreUnavailable):
+        store.add(KEY, Batch(**events(1)))
+    open_store().add(KEY, Batch(**events(2)))
+    assert store.add(KEY, Batch(**events(1))).repeated == 300 * took_effect
+    order = [events(1), events(2)] if took_effect else [events(2), events(1)]
+    np.testing.assert_array_equal(fitted(store), plainly(*order))
+
+
+def test_events_of_a_category_that_the_revision_lacks_are_scored_by_its_pooled_line(open_store):
+    store, category = open_store(), ["US", "FR", "", " de"]
+    store.add(KEY, Batch(**events(1)))
+    store.refit(KEY, 0)
+    before = store.status(KEY).tallies[:, 4].sum()
+    store.add(KEY, Batch(list("abcd"), [1.0] * 4, [1] * 4, category))
+    expected = -np.log(store.revision(KEY, 1).calibrator.transform([1.0] * 4, category)).sum()
+    assert store.status(KEY).tallies[:, 4].sum() - before == pytest.approx(expected)

@@ -8,6 +8,7 @@ import pytest
 from calm_service import InputError
 from calm_service.calibration.table import CalibrationTable
 from calm_service.wire.feedback import calibration_request, feedback_request, streamed_request
+from tests.capped import capped_python
 
 
 @pytest.mark.parametrize(
@@ -62,7 +63,6 @@ GOOD = {"digest": "abc", "ids": ["a"], "logits": [0], "labels": [1]}
         ("digest", "a batch is a dict of digest, ids, .* not a str"),
         (GOOD | {"digest": b"abc"}, "digest must be text"),
         (GOOD | {"ids": ["\ud800"]}, "not valid Unicode"),
-        (GOOD | {"logits": np.zeros(2**17 + 1)}, "131,072 events, but this has 131,073"),
     ],
 )
 def test_a_batch_that_cannot_be_sent_is_refused_with_its_cause(batch, message):
@@ -75,3 +75,27 @@ def test_a_revision_that_cannot_exist_is_refused(revision):
     assert calibration_request("churn", None, np.int64(3)).revision == 3
     with pytest.raises(InputError, match="revision must be a whole number from 0"):
         calibration_request("churn", None, revision)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("ids=range(2**17 + 1), logits=np.zeros(2**17 + 1)", "131,072 events"),
+        ("ids=['x' * 129]", "1 to 128 characters"),
+        ("category=['x' * 1001]", "over 1000 characters"),
+        ("weights=[1e9 + 1]", "from 0 to 1e9"),
+        ("ids=(n := range(10_001)), category=n, logits=n, labels=[0] * 10_001", "10000 categories"),
+    ],
+)
+def test_a_batch_just_past_a_limit_is_refused_quickly(tmp_path, change, message):
+    snippet = f"""
+        import numpy as np, calm_service as calm
+        from calm_service.storage.feedback import FeedbackStore, LedgerKey
+        from calm_service.wire.feedback import read_batch, streamed_request
+        store, key = FeedbackStore("state", 10), LedgerKey("churn", "abc", "origin")
+        store.attach(key, calm.StreamingCalibrator(), "country")
+        store.add(key, read_batch(streamed_request("churn", {GOOD} | dict({change}))))
+    """
+    last = capped_python(snippet, cwd=tmp_path).stderr.splitlines()[-1]
+    assert "InputError" in last
+    assert message in last

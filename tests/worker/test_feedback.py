@@ -2,7 +2,7 @@ import asyncio
 import json
 import sqlite3
 import warnings
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import grpc
 import numpy as np
@@ -94,7 +94,7 @@ def test_labels_sent_back_with_raw_scores_correct_their_category(client, worker)
         labels=labels,
         category=table.country,
     )
-    assert receipt == (6000, 0, 0)
+    assert receipt == calm.FeedbackReceipt(6000, 0, 0)
     after = settled(client, "learns", table)
     np.testing.assert_array_equal(after.score, before.score)
     assert np.abs(after.probability - truth).mean() < 0.02
@@ -115,7 +115,7 @@ def test_a_stream_is_learned_in_order_and_no_batch_mixes_revisions(client):
     for receipt in client.feedback_stream("streamed", batches):
         receipts.append(receipt)
         replies.append(client.score_batch("streamed", TABLE))
-    assert receipts == [(300, 0, 0)] * 40 + [(0, 0, 300)]
+    assert receipts == [calm.FeedbackReceipt(300, 0, 0)] * 40 + [calm.FeedbackReceipt(0, 0, 300)]
     replies.append(settled(client, "streamed"))
     np.testing.assert_allclose(replies[-1].probability, learned_in_process(*range(40)), rtol=1e-6)
     for scores in replies:
@@ -127,7 +127,7 @@ def test_a_chargeback_corrects_its_event(client):
     batch = events(1)
     client.feedback("corrected", digest=DIGEST, **batch | {"labels": np.zeros(300)})
     receipt = client.feedback("corrected", digest=DIGEST, **batch)
-    assert receipt == (0, batch["labels"].sum(), 300 - batch["labels"].sum())
+    assert receipt == calm.FeedbackReceipt(0, batch["labels"].sum(), 300 - batch["labels"].sum())
     np.testing.assert_allclose(
         settled(client, "corrected").probability, learned_in_process(1), 1e-6
     )
@@ -226,7 +226,7 @@ def test_the_asyncio_client_has_the_same_calls(client, worker):
 
         async with calm.AsyncClient(worker.address, timeout=60) as other:
             assert (await other.freeze_calibration("async")).frozen
-            assert await other.feedback("async", digest=DIGEST, **events(1)) == (300, 0, 0)
+            assert await other.feedback("async", digest=DIGEST, **events(1)) == calm.FeedbackReceipt(300, 0, 0)
             assert [r.learned async for r in other.feedback_stream("async", batches())] == [0, 300]
             assert (await other.calibration_state("async")).overall.events == 600
             assert (await other.export_calibration("async")).calibrator_revision == 0
@@ -331,3 +331,26 @@ def test_categories_that_are_no_levels_of_the_feature_are_learned_with_a_warning
     assert client.calibration_state("new").categories["Atlantis"].events == 100
     with pytest.warns(calm.InputWarning, match='by "country", but no category was sent'):
         assert client.feedback("new", ids=range(400, 600), **sent).learned == 200
+
+
+def test_a_worker_that_starts_without_its_store_warns_until_it_is_back(postgres, tmp_path):  # noqa: F811
+    LEARNER.save(tmp_path / "churn.calm")
+    flags = tmp_path / "churn.calm", "--state", postgres.new_database(), "--refit-seconds", "0"
+    with start_worker(*flags) as worker, calm.Client(worker.address) as client:
+        client.feedback("churn", digest=DIGEST, **events(1))
+        frozen = settled(client, "churn")
+        client.freeze_calibration("churn")
+    with ExitStack() as stack:
+        postgres.stop()
+        try:
+            worker = stack.enter_context(start_worker(*flags))
+            client = stack.enter_context(calm.Client(worker.address, retries=0))
+            with pytest.warns(calm.InputWarning, match="feedback store has not answered"):
+                assert client.score_batch("churn", TABLE).calibrator_revision == 0
+            with refused_with("UNAVAILABLE", "feedback store has not answered"):
+                client.score_batch("churn", TABLE, strict=True)
+        finally:
+            postgres.start()
+        wait_until(lambda: any("updated again" in e["event"] for e in worker.logs()))
+        scores = client.score_batch("churn", TABLE, strict=True)
+        np.testing.assert_array_equal(scores.probability, frozen.probability)

@@ -6,6 +6,7 @@ import pytest
 
 import calm_service as calm
 from calm_service.storage import feedback_database
+from calm_service.storage.calibrators import to_message
 from calm_service.storage.feedback import Batch
 from calm_service.storage.feedback_errors import NotStored, StoreUnavailable, StoreUnusable
 from calm_service.storage.feedback_ledger import LedgerKey
@@ -55,6 +56,7 @@ def test_a_file_that_is_loaded_again_while_the_store_is_down_keeps_its_revision(
         holder.execute("BEGIN IMMEDIATE")
         learning.attach("flag", 1, again := flag_model())
         assert learning.current("flag", again).calibrator_revision == 1
+        assert not learning.warning("flag", again)
 
 
 def test_a_store_that_cannot_be_used_is_a_bad_load(learning, tmp_path):
@@ -67,3 +69,12 @@ def test_calls_give_up_behind_one_that_hangs(learning):
     refusal = pytest.raises(StoreUnavailable, match="not answering")
     with ThreadPoolExecutor() as threads, learning.store._database.reading(), refusal:
         threads.submit(learning.store.ledgers).result()
+
+
+def test_after_a_restore_a_revision_is_read_again_though_its_number_is_the_same(learning, tmp_path):
+    served = taught(learning)
+    restored = to_message(calm.CategoryCalibrator().fit([0] * 99, [0] * 99)).SerializeToString()
+    with closing(sqlite3.connect(tmp_path / "state", 60)) as other, other:
+        other.execute("UPDATE calm_revisions SET calibrator = ? WHERE number = 1", [restored])
+    wait_until(lambda: learning.store.close() or learning.versions("flag")[0].current is not served)
+    assert learning.versions("flag")[0].current.predict_proba({"member": [1]})[0, 1] < 0.1
