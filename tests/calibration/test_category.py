@@ -79,3 +79,9 @@ def test_fits_have_the_same_bits_on_every_back_end_and_thread_count():
         for setting in [*settings, {"CALM_THREADS": "1"}]
     }
     assert len(outputs) == 1
+
+
+@pytest.mark.parametrize("rows", [50, 100, 10_000])
+def test_labels_that_are_all_of_one_class_move_the_pooled_line(rows):
+    logits = np.linspace(-1, 1, rows)
+    assert CategoryCalibrator().fit(logits, np.zeros(rows)).transform(0.0) < 0.1

@@ -261,7 +261,21 @@ def test_a_calibrator_too_large_to_be_stored_is_refused(open_store):
 
 
 def test_ids_that_a_database_might_take_for_equal_stay_apart(open_store):
-    ids = ["7", "07", "7.0", "a", "A", "a ", "é", "e\u0301", "😀" * 128, "?%s", "\\u0000", "\n", "null"]
+    ids = [
+        "7",
+        "07",
+        "7.0",
+        "a",
+        "A",
+        "a ",
+        "é",
+        "e\u0301",
+        "😀" * 128,
+        "?%s",
+        "\\u0000",
+        "\n",
+        "null",
+    ]
     store, zeros = open_store(), np.zeros(len(ids))
     assert store.add(KEY, Batch(ids, zeros, zeros)).learned == len(ids)
     assert store.add(KEY, Batch(ids, zeros, zeros + 1)).corrected == len(ids)

@@ -226,7 +226,9 @@ def test_the_asyncio_client_has_the_same_calls(client, worker):
 
         async with calm.AsyncClient(worker.address, timeout=60) as other:
             assert (await other.freeze_calibration("async")).frozen
-            assert await other.feedback("async", digest=DIGEST, **events(1)) == calm.FeedbackReceipt(300, 0, 0)
+            assert await other.feedback(
+                "async", digest=DIGEST, **events(1)
+            ) == calm.FeedbackReceipt(300, 0, 0)
             assert [r.learned async for r in other.feedback_stream("async", batches())] == [0, 300]
             assert (await other.calibration_state("async")).overall.events == 600
             assert (await other.export_calibration("async")).calibrator_revision == 0
@@ -345,7 +347,7 @@ def test_a_worker_that_starts_without_its_store_warns_until_it_is_back(postgres,
         try:
             worker = stack.enter_context(start_worker(*flags))
             client = stack.enter_context(calm.Client(worker.address, retries=0))
-            with pytest.warns(calm.InputWarning, match="feedback store has not answered"):
+            with pytest.warns(RuntimeWarning, match="feedback store has not answered"):
                 assert client.score_batch("churn", TABLE).calibrator_revision == 0
             with refused_with("UNAVAILABLE", "feedback store has not answered"):
                 client.score_batch("churn", TABLE, strict=True)

@@ -34,7 +34,8 @@ pub fn fit(categories: &[Vec<Point>], backend: Backend, threads: usize) -> Vec<P
     let threads = threads.min(categories.iter().map(Vec::len).sum::<usize>().div_ceil(SHARE));
     let unchanged = [axis.scale, axis.centre];
     let everything = axis.sample(categories.iter().flatten());
-    let loose = Prior { mean: unchanged, variance: [100.0; 2] };
+    // Under a wider prior, labels of one class would put the mode where their likelihood is flat.
+    let loose = Prior { mean: unchanged, variance: EXCEPTION_VARIANCE };
     let pooled = shrunk(everything.fit(loose, backend), unchanged).1;
 
     let samples = map_in_chunks(threads, categories, |points| axis.sample(points.iter()));
