@@ -28,7 +28,8 @@ class Postgres:
         self._run("initdb", "-U", "calm", "--auth=trust", "--no-sync", "-E", "UTF8", "--no-locale")
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self._port} -k ''"
+        # -F skips fsync, which matters only when the machine itself crashes.
+        options = f"-F -h 127.0.0.1 -p {self._port} -k ''"
         self._run("pg_ctl", "start", "-w", "-t", "200", "-l", "log", "-o", options)
 
     def stop(self):

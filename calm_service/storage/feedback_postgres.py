@@ -41,10 +41,12 @@ class PostgreSQL(Database):
         encoding = self._connection.info.parameter_status("server_encoding")
         if encoding not in ("UTF8", "SQL_ASCII"):
             raise StoreUnusable(f"the database's encoding must be UTF8, but is {encoding}")
-        # A worker that stalls in a transaction must not hold the others up for ever.
+        # A worker that stalls in a transaction must not hold the others up for ever. Every query
+        # has its index, which statistics that lag behind a burst of events must not rule out.
         self._connection.execute(
             f"SET lock_timeout = '{PATIENCE_SECONDS}s';"
             "SET idle_in_transaction_session_timeout = '30s';"
+            "SET enable_seqscan = off; SET jit = off;"
             "SELECT set_config('synchronous_commit', 'on', false)"
             " WHERE current_setting('synchronous_commit') = 'off'"
         )

@@ -63,12 +63,14 @@ def _reconcile(
     with_ticks: Callable[[Records], Records],
 ) -> tuple[Records, FeedbackReceipt]:
     """For a batch that repeats ids. The rows that were just inserted for it are written over."""
-    query = (
-        "SELECT id, record FROM calm_events WHERE ledger = ? AND arrival <= ?"
-        f" AND id IN (SELECT value FROM {database.each_text})"
-    )
-    known = dict(database.run(query, ledger.id, ledger.events, _as_json(ids)).fetchall())
     last = {id: row for row, id in enumerate(ids)}
+    # Not a join, which PostgreSQL makes quadratic while it takes the table for a small one.
+    query = (
+        "SELECT value, (SELECT record FROM calm_events WHERE ledger = ? AND id = value"
+        f" AND arrival <= ?) FROM {database.each_text}"
+    )
+    found = database.run(query, ledger.id, ledger.events, _as_json(list(last))).fetchall()
+    known = {id: record for id, record in found if record is not None}
     new_ids = [id for id in last if id not in known]
     new = with_ticks(records[[last[id] for id in new_ids]])
 
