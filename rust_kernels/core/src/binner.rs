@@ -3,7 +3,7 @@
 //! A monotone function sends the value to a bucket, a table gives the first cut of that bucket,
 //! and one vector comparison counts the bucket's cuts that the value has passed.
 
-use crate::simd::{Lanes, load};
+use crate::simd::{Lanes, load, prefetch};
 
 /// How many values have their buckets worked out together, ahead of their searches.
 pub const RUN: usize = 64;
@@ -114,6 +114,12 @@ impl Binner {
         let window = crowd.next_power_of_two().max(2);
         cuts.resize(count + 1 + window, f64::NAN);
         Self { padded: cuts, count, buckets, starts, window }
+    }
+
+    #[inline(always)]
+    pub fn prefetch<L: Lanes>(&self) {
+        prefetch::<L, _>(&self.starts);
+        prefetch::<L, _>(&self.padded);
     }
 
     pub fn missing_bin(&self) -> u32 {

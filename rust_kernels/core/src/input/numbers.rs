@@ -109,11 +109,11 @@ impl<'a> Numbers<'a> {
         matches!(self.kind, I8 | I16 | I32 | I64 | U8 | U16 | U32)
     }
 
-    /// Start fetching `rows` numbers from `start` on, if they lie close. They need not exist.
+    /// Start fetching `bytes` from the row `start` on, if the numbers lie close. Any row will do.
     #[inline(always)]
-    pub fn prefetch<L: Lanes>(&self, start: usize, rows: usize) {
+    pub fn prefetch<L: Lanes>(&self, start: usize, bytes: usize) {
         if let stride @ 1..=8 = self.stride as usize {
-            for line in 0..rows * stride / 64 {
+            for line in 0..bytes / 64 {
                 L::prefetch(self.first.wrapping_add(start * stride + 64 * line));
             }
         }

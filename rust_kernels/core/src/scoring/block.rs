@@ -3,7 +3,7 @@
 //! A row's terms are added in feature order, so its score does not depend on its block.
 
 use super::compile::{Binning, CompiledFeature, CompiledModel, Table};
-use super::feature_column::{FeatureColumn, floats};
+use super::feature_column::{FeatureColumn, floats, prefetch_feature};
 use super::reasons::Ranking;
 use super::{Outputs, Request, Tally, probability};
 use crate::input::LevelReader;
@@ -75,6 +75,9 @@ impl Kernel for Block<'_, '_> {
         for (j, feature) in model.features.iter().enumerate() {
             let (column, tally) = (&request.columns[j], &mut tallies[j]);
             let input = FeatureColumn { column, start, flags, tally };
+            if let Some(next) = model.features.get(j + 1) {
+                prefetch_feature::<L>(next, &request.columns[j + 1], start, rows);
+            }
             let (ranked, regions) = ranking.next_term();
             let amounts = match outputs.contributions.get_mut(j) {
                 Some(contributions) if !has_reasons => &mut **contributions,
@@ -121,7 +124,9 @@ impl Kernel for Block<'_, '_> {
                 ranking.offer::<L>(j, feature.leaves > 0);
             }
         }
-        ranking.write::<L>(&mut outputs.reasons);
+        if has_reasons {
+            apart!(L, ranking.write::<L>(&mut outputs.reasons));
+        }
         if !(outputs.probability.is_empty() && outputs.labels.is_empty()) {
             let chances = wanted_or(outputs.probability, buffer);
             if model.is_logit {

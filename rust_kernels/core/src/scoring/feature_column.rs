@@ -1,10 +1,10 @@
 //! Reading one feature's column over a block of rows, and noting its odd values.
 
 use super::Tally;
-use super::compile::Binning;
+use super::compile::{Binning, CompiledFeature, Table};
 use crate::binner::{Binner, RUN};
 use crate::input::{Column, LevelReader, Values};
-use crate::simd::{Lanes, apart};
+use crate::simd::{Lanes, apart, prefetch};
 
 const MISSING_FLAG: u8 = 1;
 const UNSEEN_FLAG: u8 = 2;
@@ -78,7 +78,7 @@ impl FeatureColumn<'_> {
     {
         let start = self.start + run * RUN;
         if let Values::Numbers(numbers) = &self.column.values {
-            numbers.prefetch::<L>(start + PREFETCH_ROWS, RUN);
+            numbers.prefetch::<L>(start + PREFETCH_ROWS, RUN * size_of::<f64>());
             if let (Some(floats), None) = (numbers.as_floats(), self.column.validity) {
                 return &floats[start..][..buffer.len()];
             }
@@ -86,6 +86,26 @@ impl FeatureColumn<'_> {
         let (values, readable) = floats::<L>(self.column, start, buffer);
         self.tally.unreadable |= !readable;
         values
+    }
+}
+
+/// Start fetching the head of a column, and tables that so many rows will read all over.
+/// Left to the search, each of their lines would be a miss that the next load waits for.
+#[inline(always)]
+pub(super) fn prefetch_feature<L: Lanes>(
+    feature: &CompiledFeature,
+    column: &Column,
+    start: usize,
+    rows: usize,
+) {
+    if let Values::Numbers(numbers) | Values::Coded { codes: numbers, .. } = &column.values {
+        numbers.prefetch::<L>(start, rows.min(PREFETCH_ROWS * size_of::<f64>()));
+    }
+    if let (Binning::Number(binner), Table::Flat(table)) = (&feature.binning, &feature.table)
+        && 2 * table.len() <= rows
+    {
+        binner.prefetch::<L>();
+        prefetch::<L, _>(table);
     }
 }
 

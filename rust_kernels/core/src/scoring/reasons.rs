@@ -1,6 +1,6 @@
 //! Keeping each row's largest contributions while its terms go by.
 
-use crate::simd::{Lanes, apart};
+use crate::simd::{Lanes, apart, prefetch};
 use std::hint::select_unpredictable as select;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,13 +33,42 @@ struct Place {
     tags: [u64; RUN],
 }
 
+impl Place {
+    /// Write one `field` of the `run`'s rows, and start fetching where a later run's will go.
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "zipped iterators are not inlined here")]
+    fn unpack<L: Lanes, T: Copy + Default>(
+        &self,
+        out: &mut [T],
+        run: usize,
+        field: impl Fn(f64, u64) -> T,
+    ) {
+        // Writing straight to `out` would keep this loop from being vectorised.
+        let mut fields = [T::default(); RUN];
+        for i in 0..RUN {
+            fields[i] = field(self.keys[i], self.tags[i]);
+        }
+        let (runs, rest) = out.as_chunks_mut::<RUN>();
+        if let Some(later) = runs.get(run + 4) {
+            prefetch::<L, T>(later);
+        }
+        match runs.get_mut(run) {
+            Some(out) => *out = fields,
+            None => rest.copy_from_slice(&fields[..rest.len()]),
+        }
+    }
+}
+
+/// Every key beats NaN.
+const EMPTY: Place = Place { keys: [f64::NAN; RUN], tags: [0; RUN] };
+
 /// The leading contributions of a block's rows. Every step is a select across rows.
 pub(super) struct Ranking {
     ranks: usize,
     rows: usize,
     /// The bits of an amount to keep and then to flip, to make its key.
     key_bits: (u64, u64),
-    /// For each run, its places in order.
+    /// For each run, its places in order. Empty until some terms have been ranked.
     places: Vec<Place>,
     /// The features whose terms wait, and whether each has regions.
     pending: Vec<(u64, bool)>,
@@ -78,10 +107,7 @@ impl Ranking {
             Direction::Down => (u64::MAX, SIGN),
             Direction::Either => (!SIGN, 0),
         };
-        // Every key beats NaN.
-        let empty = Place { keys: [f64::NAN; RUN], tags: [0; RUN] };
         self.places.clear();
-        self.places.extend(std::iter::repeat_n(empty, rows.div_ceil(RUN) * self.ranks));
     }
 
     /// Where the amounts and regions of the next term to be offered go.
@@ -99,34 +125,55 @@ impl Ranking {
     pub fn offer<L: Lanes>(&mut self, feature: usize, has_regions: bool) {
         self.pending.push((feature as u64, has_regions));
         if self.pending.len() == MOST_PENDING {
-            self.rank_pending::<L>();
+            let mut places = std::mem::take(&mut self.places);
+            places.resize(self.rows.div_ceil(RUN) * self.ranks, EMPTY);
+            for (run, places) in places.chunks_exact_mut(self.ranks).enumerate() {
+                self.rank_run::<L>(run, places);
+            }
+            self.places = places;
+            self.pending.clear();
         }
     }
 
+    /// Rank the last terms and write each run at once, so that the one overlaps the other.
     #[inline(always)]
-    fn rank_pending<L: Lanes>(&mut self) {
-        let mut places = std::mem::take(&mut self.places);
-        apart!(
-            L,
-            for (run, places) in places.chunks_exact_mut(self.ranks).enumerate() {
-                match places.len() {
-                    1 => self.rank_in_registers::<1>(run, places),
-                    2 => self.rank_in_registers::<2>(run, places),
-                    3 => self.rank_in_registers::<3>(run, places),
-                    4 => self.rank_in_registers::<4>(run, places),
-                    _ => self.rank(run, places),
-                }
+    pub fn write<L: Lanes>(&mut self, out: &mut Ranks) {
+        let mut places = vec![EMPTY; self.ranks];
+        for run in 0..self.rows.div_ceil(RUN) {
+            for (rank, place) in places.iter_mut().enumerate() {
+                *place = *self.places.get(run * self.ranks + rank).unwrap_or(&EMPTY);
             }
-        );
-        self.places = places;
+            self.rank_run::<L>(run, &mut places);
+            for (rank, place) in places.iter().enumerate() {
+                let sign = f64::from_bits;
+                place.unpack::<L, _>(out.amount[rank], run, |key, tag| key.copysign(sign(tag)));
+                place.unpack::<L, _>(out.feature[rank], run, |_, tag| ((tag & !SIGN) >> 32) as i32);
+                place.unpack::<L, _>(out.region[rank], run, |_, tag| tag as i32);
+            }
+        }
         self.pending.clear();
     }
 
     #[inline(always)]
+    fn rank_run<L: Lanes>(&self, run: usize, places: &mut [Place]) {
+        apart!(
+            L,
+            match places.len() {
+                1 => self.rank_in_registers::<1>(run, places),
+                2 => self.rank_in_registers::<2>(run, places),
+                3 => self.rank_in_registers::<3>(run, places),
+                4 => self.rank_in_registers::<4>(run, places),
+                _ => self.rank(run, places),
+            }
+        );
+    }
+
+    #[inline(always)]
     fn rank_in_registers<const RANKS: usize>(&self, run: usize, places: &mut [Place]) {
-        let mut held: [Place; RANKS] = places.try_into().expect("a place for each rank");
+        let places: &mut [Place; RANKS] = places.try_into().expect("a place for each rank");
+        let mut held = *places;
         self.rank(run, &mut held);
-        places.copy_from_slice(&held);
+        *places = held;
     }
 
     #[inline(always)]
@@ -155,41 +202,6 @@ impl Ranking {
                     carried.tags[i] = select(beaten, old.tags[i], carried.tags[i]);
                 }
             }
-        }
-    }
-
-    #[inline(always)]
-    pub fn write<L: Lanes>(&mut self, ranks: &mut Ranks) {
-        if self.ranks == 0 {
-            return;
-        }
-        self.rank_pending::<L>();
-        for rank in 0..self.ranks {
-            let places = || self.places[rank..].iter().step_by(self.ranks);
-            unpack(ranks.amount[rank], places(), |key, tag| key.copysign(f64::from_bits(tag)));
-            unpack(ranks.feature[rank], places(), |_, tag| ((tag & !SIGN) >> 32) as i32);
-            unpack(ranks.region[rank], places(), |_, tag| tag as i32);
-        }
-    }
-}
-
-#[inline(always)]
-#[allow(clippy::needless_range_loop, reason = "zipped iterators are not inlined here")]
-fn unpack<'a, T: Copy + Default>(
-    out: &mut [T],
-    places: impl Iterator<Item = &'a Place>,
-    field: impl Fn(f64, u64) -> T,
-) {
-    let (runs, rest) = out.as_chunks_mut::<RUN>();
-    for (run, place) in places.enumerate() {
-        // Writing straight to `out` would keep this loop from being vectorised.
-        let mut fields = [T::default(); RUN];
-        for i in 0..RUN {
-            fields[i] = field(place.keys[i], place.tags[i]);
-        }
-        match runs.get_mut(run) {
-            Some(out) => *out = fields,
-            None => rest.copy_from_slice(&fields[..rest.len()]),
         }
     }
 }

@@ -104,6 +104,13 @@ fn look_up_each<T: Copy, U>(
     }
 }
 
+#[inline(always)]
+pub fn prefetch<L: Lanes, T>(items: &[T]) {
+    for line in 0..size_of_val(items).div_ceil(64) {
+        L::prefetch(items.as_ptr().cast::<u8>().wrapping_add(64 * line));
+    }
+}
+
 /// An algorithm that is generic over the back end. `run` and all that it calls in its loops
 /// must be `#[inline(always)]`, or they are compiled for the baseline CPU.
 pub trait Kernel {
