@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from calm_service import Feature, InputError, Model, ModelError, load
+from calm_service import Feature, Model, ModelError, load
 from calm_service.generated.model_pb2 import ModelFile
 from calm_service.storage import file
 from calm_service.views.changes import find_changes
@@ -176,8 +176,7 @@ def show(model: Model, table: dict[str, Any], report: Path) -> None:
     assert model.digest in printed.getvalue()
     json.dumps(summary_json(model._card()), allow_nan=False)
     find_changes(load(FIXTURES[0])._card(), model._card())
-    with contextlib.suppress(InputError):
-        model.save_report(report, table)
+    model.save_report(report, table)
 
 
 FUZZER = Fuzzer(generate, check)

@@ -13,7 +13,10 @@ Booleans: TypeAlias = NDArray[np.bool_]
 
 def frozen_floats(values: ArrayLike, what: str) -> Floats:
     """A read-only copy of finite, one-dimensional `values`."""
-    array = np.array(values, dtype=np.float64)
+    try:
+        array = np.array(values, dtype=np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ModelError(f"{what} must be numbers: {error}") from None
     if array.ndim != 1:
         raise ModelError(f"{what} must be one-dimensional, but has shape {array.shape}")
     if not np.isfinite(array).all():

@@ -12,11 +12,13 @@ from google.protobuf.message import DecodeError
 
 from calm_service.errors import ModelError
 from calm_service.generated.model_pb2 import ModelFile
+from calm_service.storage.field_walk import has_more_fields
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 64 << 20
+MAX_FIELDS = 1 << 20
 
 # The first byte is not text, and a transfer that rewrites line ends spoils the rest.
 _MAGIC = b"\x89CALM\r\n\x1a"
@@ -27,6 +29,7 @@ _HEADER = struct.Struct("<8sIQ32s")
 def pack(message: ModelFile) -> bytes:
     body = message.SerializeToString(deterministic=True)
     _check_size(_HEADER.size + len(body))
+    _check_fields(body)
     return _HEADER.pack(_MAGIC, FORMAT_VERSION, len(body), hashlib.sha256(body).digest()) + body
 
 
@@ -48,6 +51,7 @@ def unpack(data: bytes) -> ModelFile:
     if version == 0 or len(body) > length or hashlib.sha256(body).digest() != checksum:
         raise ModelError("it was altered: its checksum does not match")
     try:
+        _check_fields(body)
         return ModelFile.FromString(body)
     except DecodeError:
         raise ModelError("its body is not a model") from None
@@ -56,6 +60,11 @@ def unpack(data: bytes) -> ModelFile:
 def _check_size(size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise ModelError(f"it is over the size limit of {MAX_FILE_BYTES >> 20} MiB")
+
+
+def _check_fields(body: bytes) -> None:
+    if has_more_fields(body, ModelFile.DESCRIPTOR, MAX_FIELDS):
+        raise ModelError(f"it has more than {MAX_FIELDS} fields of features, leaves and conditions")
 
 
 def read_bytes(path: PathLike) -> bytes:

@@ -1,38 +1,22 @@
 """Looking over a large request's fields before protobuf parses, and so copies, it."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
+from calm_service.storage.field_walk import fields, has_more_fields
 from calm_service.wire.status import Refusal
 
 MAX_FIELDS = 1 << 17
 
 # A field takes at least two bytes. Up to this size, parsing is also quicker than looking.
 _SMALL_BYTES = 2 * MAX_FIELDS
-_VARINT, _LENGTH_DELIMITED = 0, 2
-_FIXED_BYTES = {1: 8, 5: 4}
 
 
 def refuse_too_many_fields(data: bytes, message_type: Any) -> None:
-    """An empty submessage takes two bytes on the wire and about a hundred once parsed.
-
-    Lists of numbers or texts, in a message that holds no submessage, are not counted.
-    """
-    if len(data) <= _SMALL_BYTES:
-        return
-    waiting, count = [(message_type, memoryview(data))], 0
-    while waiting:
-        descriptor, view = waiting.pop()
-        nested = {f.number: f.message_type for f in descriptor.fields if f.message_type}
-        for _, number, contents in _fields(view) if nested else ():
-            if (count := count + 1) > MAX_FIELDS:
-                reason = f"the request has more than {MAX_FIELDS:,} fields"
-                raise Refusal(StatusCode.RESOURCE_EXHAUSTED, reason)
-            if contents and number in nested:
-                waiting.append((nested[number], contents))
+    if has_more_fields(data, message_type, MAX_FIELDS):
+        reason = f"the request has more than {MAX_FIELDS:,} fields"
+        raise Refusal(StatusCode.RESOURCE_EXHAUSTED, reason)
 
 
 def split_trailing(data: bytes, wanted: int) -> tuple[bytes, list[memoryview]]:
@@ -40,40 +24,9 @@ def split_trailing(data: bytes, wanted: int) -> tuple[bytes, list[memoryview]]:
     if len(data) <= _SMALL_BYTES:
         return data, []
     head, run = 0, []
-    for end, number, contents in _fields(memoryview(data)):
+    for end, number, contents in fields(memoryview(data)):
         if number == wanted and contents is not None:
             run.append(contents)
         else:
             head, run = end, []
     return data[:head], run
-
-
-def _fields(view: memoryview) -> Iterator[tuple[int, int, memoryview | None]]:
-    """Each field's end, its number and, if it is length-delimited, its contents."""
-    at = 0
-    while at < len(view):
-        tag, at = _varint(view, at)
-        number, kind = divmod(tag, 8)
-        contents = None
-        if kind == _VARINT:
-            _, at = _varint(view, at)
-        elif kind == _LENGTH_DELIMITED:
-            length, start = _varint(view, at)
-            at = start + length
-            contents = view[start:at]
-        elif kind in _FIXED_BYTES:
-            at += _FIXED_BYTES[kind]
-        else:
-            raise DecodeError
-        if at > len(view):
-            raise DecodeError
-        yield at, number, contents
-
-
-def _varint(view: memoryview, start: int) -> tuple[int, int]:
-    value = 0
-    for index, digit in enumerate(view[start : start + 10]):
-        value |= (digit & 0x7F) << 7 * index
-        if digit < 0x80:
-            return value, start + index + 1
-    raise DecodeError

@@ -57,6 +57,7 @@ def test_an_unseen_level_lies_in_no_interval_and_on_no_step():
     [
         (lambda: Curve([2, 1], [0, 0, 0]), "ascending"),
         (lambda: Curve([1], [0]), "needs 2 y"),
+        (lambda: Curve(["low"], [0, 1]), "x must be numbers"),
         (lambda: Curve([1], [0, np.nan]), "finite"),
         (lambda: Curve([1], [0, 0], missing=np.nan), "finite"),
         (lambda: Curve([], [], "linear"), "needs a knot"),

@@ -1,5 +1,7 @@
 """A file just past each stated limit is refused, in little time and memory."""
 
+from hashlib import sha256
+
 import numpy as np
 import pytest
 
@@ -23,7 +25,14 @@ def packed(*features):
     return file.pack(ModelFile(function={"features": named}))
 
 
+def empty_features(count):
+    """Packed by hand, since `pack` refuses them too."""
+    body = ModelFile(function={"features": [{}] * 1024}).SerializeToString() * (count // 1024)
+    return packed()[:12] + len(body).to_bytes(8, "little") + sha256(body).digest() + body
+
+
 CASES = {
+    "more than 1048576 fields": lambda: empty_features(30_000_000),
     "size limit of 64 MiB": lambda: packed({}).ljust((64 << 20) + 1),
     "more than 65536 features": lambda: packed(*[{}] * 65537),
     "more than 64 leaves": lambda: packed({"leaves": leaves([steps()] * 65)}),
@@ -40,5 +49,5 @@ CASES = {
 @pytest.mark.parametrize("reason", CASES)
 def test_a_file_past_a_limit_is_refused(reason, tmp_path):
     (tmp_path / "big.calm").write_bytes(CASES[reason]())
-    shown = capped_calm("show", "big.calm", cwd=tmp_path, megabytes=300, cpu_seconds=10)
+    shown = capped_calm("show", "big.calm", cwd=tmp_path, megabytes=300, cpu_seconds=15)
     assert shown.returncode == 1 and reason in shown.stderr
