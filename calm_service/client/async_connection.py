@@ -8,13 +8,16 @@ from typing import Any, Self
 
 import grpc
 
-from calm_service.client.endpoint import ENDING_SECONDS, Endpoint
+from calm_service.client.endpoint import ENDING_SECONDS, Endpoint, ready_messages
 from calm_service.client.window import Job, Window
 
 
 class _Stream:
-    def __init__(self, stub: Any, metadata: Any, jobs: AsyncIterable[Job], in_flight: int) -> None:
+    def __init__(
+        self, stub: Any, metadata: Any, jobs: AsyncIterable[Job], in_flight: int, bundle_bytes: int
+    ) -> None:
         self._stub = stub
+        self._bundle_bytes = bundle_bytes
         self._metadata = metadata
         self._call: Any = None
         self._writer: asyncio.Task[None] | None = None
@@ -72,13 +75,12 @@ class _Stream:
         except Exception as error:
             self._drawn.put_nowait(error)
 
-    @staticmethod
-    async def _write(call: Any, outbox: "asyncio.Queue[Job | None]") -> None:
+    async def _write(self, call: Any, outbox: "asyncio.Queue[Job | None]") -> None:
         # Writing fails once the call has ended, and the reader learns why.
         with suppress(grpc.RpcError, asyncio.InvalidStateError):
             while job := await outbox.get():
-                for request in job.requests:
-                    await call.write(request)
+                for message in ready_messages(job, outbox, self._bundle_bytes):
+                    await call.write(message)
             await call.done_writing()
 
 

@@ -12,7 +12,7 @@ import grpc
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 
-from calm_service.client.endpoint import ENDING_SECONDS, Endpoint, Jobs, each_of
+from calm_service.client.endpoint import ENDING_SECONDS, Endpoint, Jobs, each_of, ready_messages
 from calm_service.client.window import Job, Window
 
 T = TypeVar("T")
@@ -41,8 +41,11 @@ def results_of(steps: AsyncGenerator[T, None]) -> Iterator[T]:
 class _Stream:
     """Jobs are drawn in a thread of their own, so that a slow source holds no reply back."""
 
-    def __init__(self, stub: Any, metadata: Any, jobs: Jobs, in_flight: int) -> None:
+    def __init__(
+        self, stub: Any, metadata: Any, jobs: Jobs, in_flight: int, bundle_bytes: int
+    ) -> None:
         self._stub = stub
+        self._bundle_bytes = bundle_bytes
         self._metadata = metadata
         self._call: Any = None
         self._deadline: float | None = None
@@ -70,10 +73,11 @@ class _Stream:
     async def read(self, deadline: float) -> bytes | None:
         if self._call is None:
             with self._lock:
-                self._outbox = SimpleQueue()
-                jobs = chain(list(self._window.jobs), iter(self._outbox.get, None))
-            requests = (request for job in jobs for request in job.requests)
-            self._call = self._stub(requests, metadata=self._metadata)
+                self._outbox = outbox = SimpleQueue()
+                for job in self._window.jobs:
+                    outbox.put(job)
+            bursts = (ready_messages(j, outbox, self._bundle_bytes) for j in iter(outbox.get, None))
+            self._call = self._stub(chain.from_iterable(bursts), metadata=self._metadata)
         self._deadline = deadline
         try:
             return next(self._call, None)

@@ -7,7 +7,8 @@ suspend, so it runs each coroutine to its end at once, without an event loop.
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator
 from contextlib import aclosing, closing
 from functools import partial
 from pathlib import Path
@@ -21,10 +22,11 @@ from google.protobuf.message_factory import GetMessageClass
 from calm_service.client.failures import Attempts, RemoteError, failure, refusal
 from calm_service.client.window import IN_FLIGHT, Job
 from calm_service.errors import CalmError, quoted
+from calm_service.wire.bundles import Bundler, unbundle
 
 T = TypeVar("T")
 File: TypeAlias = str | os.PathLike[str]
-Parse: TypeAlias = Callable[[bytes], Any]
+Parse: TypeAlias = Callable[[Any], Any]
 
 ENDING_SECONDS = 1.0
 """How long to wait for a stream's status once every reply has come."""
@@ -66,7 +68,7 @@ class Stream(Protocol):
 class Endpoint(ABC):
     _library: Any
     """`grpc` or `grpc.aio`."""
-    _open_stream: Callable[[Any, Any, Jobs, int], Stream]
+    _open_stream: Callable[[Any, Any, Jobs, int, int], Stream]
 
     def __init__(
         self,
@@ -168,18 +170,25 @@ class Endpoint(ABC):
         parse: Parse,
         timeout: float | None,
         in_flight: int = IN_FLIGHT,
+        bundle_bytes: int = 0,
     ) -> AsyncGenerator[tuple[Job, list[Any]], None]:
         """Each job with its replies. A stream that breaks resumes at the first unanswered job."""
-        with closing(
-            self._open_stream(self._stub(method), self._metadata, jobs, in_flight)
-        ) as stream:
+        stream = self._open_stream(
+            self._stub(method), self._metadata, jobs, in_flight, bundle_bytes
+        )
+        arrived: deque[bytes | memoryview] = deque()
+        with closing(stream):
             while job := await stream.next_job():
                 attempts, replies = self._attempts(timeout), list[Any]()
                 while len(replies) < job.length:
                     try:
-                        replies.append(parse(await self._read(stream, attempts)))
+                        if not arrived:
+                            message = await self._read(stream, attempts)
+                            arrived.extend((bundle_bytes and unbundle(message)) or [message])
+                        replies.append(parse(arrived.popleft()))
                     except RemoteError as error:
                         replies.clear()
+                        arrived.clear()
                         stream.hang_up()
                         await self._pause(attempts.pause_after(error))
                 stream.finish_job()
@@ -198,6 +207,20 @@ class Endpoint(ABC):
             message = f"{self._address} ended the stream without a reply"
             raise RemoteError(grpc.StatusCode.UNAVAILABLE, message, retryable=True)
         return reply
+
+
+def ready_messages(job: Job, outbox: Any, bundle_bytes: int) -> Iterator[bytes]:
+    """The messages for `job`, and for those that wait behind it in the queue `outbox`."""
+    bundler = Bundler(bundle_bytes)
+    while True:
+        for request in job.requests:
+            yield from bundler.add(request)
+        if outbox.empty():
+            break
+        if (job := outbox.get_nowait()) is None:
+            outbox.put_nowait(None)
+            break
+    yield from bundler.flush()
 
 
 async def each_of(items: Iterable[T] | AsyncIterable[T]) -> AsyncGenerator[T, None]:

@@ -72,7 +72,10 @@ class ScoringCalls(Endpoint):
                     job = _stream_job(await self._new_plan(model, version, timeout), X, options)
                 yield job
 
-        exchange = self._exchange(_SCORE_STREAM, jobs(), _parse_reply, timeout, in_flight)
+        bundle_bytes = self._plans[key].piece_bytes
+        exchange = self._exchange(
+            _SCORE_STREAM, jobs(), _parse_reply, timeout, in_flight, bundle_bytes
+        )
         async with aclosing(exchange):
             async for job, replies in exchange:
                 result: Scores | CalmError
@@ -171,7 +174,7 @@ def _replanned(job: Job, plan: Plan, options: Options, error: CalmError) -> Job:
     return fresh
 
 
-def _parse_reply(data: bytes) -> Response:
+def _parse_reply(data: bytes | memoryview) -> Response:
     response = parse_response(data)
     if response.footer.error and response.footer.error.retryable:
         raise refusal(response.footer.error)

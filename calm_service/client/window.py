@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-IN_FLIGHT = 16
+IN_FLIGHT = 32
 _ENOUGH_BYTES = 8 << 20
 _FEWEST_JOBS = 3
 

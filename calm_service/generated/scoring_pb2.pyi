@@ -17,7 +17,7 @@ DIRECTION_DOWN: Direction
 DIRECTION_EITHER: Direction
 
 class ScoreRequest(_message.Message):
-    __slots__ = ("arrow", "float64_rows", "float32_rows", "columns", "width", "model", "version", "id", "contributions", "reasons", "direction", "strict", "continues")
+    __slots__ = ("arrow", "float64_rows", "float32_rows", "columns", "width", "model", "version", "id", "contributions", "reasons", "direction", "strict", "continues", "bundle")
     ARROW_FIELD_NUMBER: _ClassVar[int]
     FLOAT64_ROWS_FIELD_NUMBER: _ClassVar[int]
     FLOAT32_ROWS_FIELD_NUMBER: _ClassVar[int]
@@ -31,6 +31,7 @@ class ScoreRequest(_message.Message):
     DIRECTION_FIELD_NUMBER: _ClassVar[int]
     STRICT_FIELD_NUMBER: _ClassVar[int]
     CONTINUES_FIELD_NUMBER: _ClassVar[int]
+    BUNDLE_FIELD_NUMBER: _ClassVar[int]
     arrow: bytes
     float64_rows: bytes
     float32_rows: bytes
@@ -44,7 +45,8 @@ class ScoreRequest(_message.Message):
     direction: Direction
     strict: bool
     continues: bool
-    def __init__(self, arrow: _Optional[bytes] = ..., float64_rows: _Optional[bytes] = ..., float32_rows: _Optional[bytes] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., width: _Optional[int] = ..., model: _Optional[str] = ..., version: _Optional[int] = ..., id: _Optional[str] = ..., contributions: bool = ..., reasons: _Optional[int] = ..., direction: _Optional[_Union[Direction, str]] = ..., strict: bool = ..., continues: bool = ...) -> None: ...
+    bundle: _containers.RepeatedCompositeFieldContainer[ScoreRequest]
+    def __init__(self, arrow: _Optional[bytes] = ..., float64_rows: _Optional[bytes] = ..., float32_rows: _Optional[bytes] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., width: _Optional[int] = ..., model: _Optional[str] = ..., version: _Optional[int] = ..., id: _Optional[str] = ..., contributions: bool = ..., reasons: _Optional[int] = ..., direction: _Optional[_Union[Direction, str]] = ..., strict: bool = ..., continues: bool = ..., bundle: _Optional[_Iterable[_Union[ScoreRequest, _Mapping]]] = ...) -> None: ...
 
 class Column(_message.Message):
     __slots__ = ("numbers", "integers", "booleans", "texts", "name", "nulls")
@@ -63,7 +65,7 @@ class Column(_message.Message):
     def __init__(self, numbers: _Optional[_Iterable[float]] = ..., integers: _Optional[_Iterable[int]] = ..., booleans: _Optional[_Iterable[bool]] = ..., texts: _Optional[_Iterable[str]] = ..., name: _Optional[str] = ..., nulls: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ScoreResponse(_message.Message):
-    __slots__ = ("score", "probability", "class_index", "flags", "contributions", "reason_features", "reason_regions", "reason_amounts", "id", "error", "rows", "feature_count", "reason_count", "classes", "missing", "unseen", "version", "digest", "calibrator_revision", "warning")
+    __slots__ = ("score", "probability", "class_index", "flags", "contributions", "reason_features", "reason_regions", "reason_amounts", "id", "error", "rows", "feature_count", "reason_count", "classes", "bundle", "missing", "unseen", "version", "digest", "calibrator_revision", "warning")
     SCORE_FIELD_NUMBER: _ClassVar[int]
     PROBABILITY_FIELD_NUMBER: _ClassVar[int]
     CLASS_INDEX_FIELD_NUMBER: _ClassVar[int]
@@ -78,6 +80,7 @@ class ScoreResponse(_message.Message):
     FEATURE_COUNT_FIELD_NUMBER: _ClassVar[int]
     REASON_COUNT_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
+    BUNDLE_FIELD_NUMBER: _ClassVar[int]
     MISSING_FIELD_NUMBER: _ClassVar[int]
     UNSEEN_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -98,13 +101,14 @@ class ScoreResponse(_message.Message):
     feature_count: int
     reason_count: int
     classes: _containers.RepeatedCompositeFieldContainer[Scalar]
+    bundle: _containers.RepeatedCompositeFieldContainer[ScoreResponse]
     missing: _containers.RepeatedCompositeFieldContainer[FeatureCount]
     unseen: _containers.RepeatedCompositeFieldContainer[FeatureCount]
     version: int
     digest: str
     calibrator_revision: int
     warning: str
-    def __init__(self, score: _Optional[_Iterable[float]] = ..., probability: _Optional[_Iterable[float]] = ..., class_index: _Optional[_Iterable[int]] = ..., flags: _Optional[_Iterable[int]] = ..., contributions: _Optional[_Iterable[float]] = ..., reason_features: _Optional[_Iterable[int]] = ..., reason_regions: _Optional[_Iterable[int]] = ..., reason_amounts: _Optional[_Iterable[float]] = ..., id: _Optional[str] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., rows: _Optional[int] = ..., feature_count: _Optional[int] = ..., reason_count: _Optional[int] = ..., classes: _Optional[_Iterable[_Union[Scalar, _Mapping]]] = ..., missing: _Optional[_Iterable[_Union[FeatureCount, _Mapping]]] = ..., unseen: _Optional[_Iterable[_Union[FeatureCount, _Mapping]]] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., calibrator_revision: _Optional[int] = ..., warning: _Optional[str] = ...) -> None: ...
+    def __init__(self, score: _Optional[_Iterable[float]] = ..., probability: _Optional[_Iterable[float]] = ..., class_index: _Optional[_Iterable[int]] = ..., flags: _Optional[_Iterable[int]] = ..., contributions: _Optional[_Iterable[float]] = ..., reason_features: _Optional[_Iterable[int]] = ..., reason_regions: _Optional[_Iterable[int]] = ..., reason_amounts: _Optional[_Iterable[float]] = ..., id: _Optional[str] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., rows: _Optional[int] = ..., feature_count: _Optional[int] = ..., reason_count: _Optional[int] = ..., classes: _Optional[_Iterable[_Union[Scalar, _Mapping]]] = ..., bundle: _Optional[_Iterable[_Union[ScoreResponse, _Mapping]]] = ..., missing: _Optional[_Iterable[_Union[FeatureCount, _Mapping]]] = ..., unseen: _Optional[_Iterable[_Union[FeatureCount, _Mapping]]] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., calibrator_revision: _Optional[int] = ..., warning: _Optional[str] = ...) -> None: ...
 
 class FeatureCount(_message.Message):
     __slots__ = ("feature", "count")

@@ -15,6 +15,7 @@ from calm_service.scoring.model import Model
 from calm_service.scoring.scores import Direction
 from calm_service.wire.arrow import arrow_batch
 from calm_service.wire.batch import Batch, Options, input_indexes
+from calm_service.wire.bundles import BUNDLE_BYTES, MOST_BUNDLED
 from calm_service.wire.field_scan import refuse_too_many_fields
 
 ARROW = pb.ScoreRequest.ARROW_FIELD_NUMBER
@@ -72,7 +73,7 @@ class Request(NamedTuple):
         return _row_batch(data, ROW_TYPES[field], width)
 
 
-def parse_request(data: bytes) -> Request:
+def parse_request(data: bytes | memoryview) -> Request:
     packed, rest = split_fields(data, _LAST_PACKED)
     # The requests of one caller mostly differ in nothing but their batch.
     parse = _remembered if packed and len(rest) <= _LONGEST_REMEMBERED else _parse
@@ -83,6 +84,11 @@ def parse_request(data: bytes) -> Request:
 def _parse(data: bytes) -> Request:
     refuse_too_many_fields(data, pb.ScoreRequest.DESCRIPTOR)
     message, packed = pb.ScoreRequest.FromString(data), {}
+    if message.bundle:
+        raise InputError(
+            f"a bundle goes on a stream, with nothing beside it and no bundle in it, and holds at "
+            f"most {MOST_BUNDLED} requests of {BUNDLE_BYTES:,} bytes in all"
+        )
     if len(message.columns) > MAX_FEATURES:
         raise InputError(f"the batch has more than {MAX_FEATURES:,} columns")
     if name := message.WhichOneof("packed"):

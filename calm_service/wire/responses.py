@@ -93,7 +93,7 @@ def _recurring(
     ).SerializeToString()
 
 
-def parse_response(data: bytes) -> Response:
+def parse_response(data: bytes | memoryview) -> Response:
     lists, rest = split_fields(data, _AMOUNTS)
     return Response((_remembered if len(rest) <= _LONGEST_REMEMBERED else _footer)(rest), lists)
 

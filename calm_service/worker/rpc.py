@@ -15,6 +15,7 @@ from google.protobuf.message_factory import GetMessageClass
 from grpc import StatusCode
 
 from calm_service.errors import CalmError
+from calm_service.wire.bundles import Bundler, unbundle
 from calm_service.wire.field_scan import refuse_too_many_fields
 from calm_service.wire.status import CODES, ERROR_TRAILER, Refusal, error_message, error_text
 from calm_service.worker.admission import Call
@@ -40,6 +41,7 @@ class Method:
     """On a stream, the reply to a refused request (`None` if unreadable). Else the stream ends."""
     parse: Callable[[bytes], Any] | None = None
     """In place of the request type's own parser."""
+    takes_bundles: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Dispatcher:
     def __init__(self, core: Core, tokens: Tokens | None, trace: Trace | None) -> None:
         self._admission = core.admission
         self._metrics = core.metrics
+        self._limits = core.limits
         self._tokens = tokens
         self._trace = trace
         self._draining = False
@@ -74,7 +77,7 @@ class Dispatcher:
         return grpc.method_handlers_generic_handler(name or service.descriptor.full_name, handlers)
 
     def drain(self) -> None:
-        """End each stream once it has answered the request that it holds."""
+        """End each stream once it has answered the message that it holds."""
         self._draining = True
         for call in self._admission.calls["streams"]:
             if call.reading:
@@ -117,19 +120,35 @@ class Dispatcher:
 
     async def _answer_next(self, route: "_Route", call: Call) -> bool:
         """False at the stream's end. An idle stream keeps none of this frame's messages alive."""
-        data, request = await self._read(call), None
+        data = await self._read(call)
         if data is grpc.aio.EOF:
             return False
+        if route.method.takes_bundles and (requests := unbundle(data)):
+            await self._answer_bundle(route, requests, call)
+        else:
+            reply = await self._answer_or_refuse(route, data, call)
+            del data
+            await call.context.write(reply)
+        return True
+
+    async def _answer_bundle(self, route: "_Route", requests: list[memoryview], call: Call) -> None:
+        replies = Bundler(self._limits.max_message_bytes)
+        for request in requests:
+            call.release()
+            for message in replies.add(await self._answer_or_refuse(route, request, call)):
+                await call.context.write(message)
+        for message in replies.flush():
+            await call.context.write(message)
+
+    async def _answer_or_refuse(self, route: "_Route", data: Any, call: Call) -> bytes:
+        request = None
         try:
             request = route.parse(data, call)
-            reply = await self._answer(route, request, call)
+            return await self._answer(route, request, call)
         except CalmError as error:
             if route.method.on_error is None:
                 raise
-            reply = route.method.on_error(request, self._counted(route, error)).SerializeToString()
-        del data, request
-        await call.context.write(reply)
-        return True
+            return route.method.on_error(request, self._counted(route, error)).SerializeToString()
 
     async def _read(self, call: Call) -> Any:
         """The next request. The one after is asked for at once, to arrive in the meantime."""

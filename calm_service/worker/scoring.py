@@ -65,7 +65,7 @@ def scoring_service(core: Core, workers: int) -> Service:
         pb.DESCRIPTOR.services_by_name["Scoring"],
         {
             "Score": Method(score, "score", parse=parse_request),
-            "ScoreStream": Method(score, "score", _refused, parse_request),
+            "ScoreStream": Method(score, "score", _refused, parse_request, takes_bundles=True),
             "ListModels": Method(list_models, "score"),
             "DescribeModel": Method(describe_model, "score"),
             "GetInfo": Method(get_info, "score"),

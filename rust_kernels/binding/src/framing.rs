@@ -92,24 +92,55 @@ fn field_at(data: &[u8], at: usize) -> Option<(u8, usize, usize)> {
 /// Views of the fields numbered 1 to `last` that `data` starts with, and the rest of it.
 /// Whatever is repeated, out of place or malformed stays in the rest, for protobuf to judge.
 #[pyfunction]
-fn split_fields(
-    data: Bound<'_, PyBytes>,
+fn split_fields<'py>(
+    data: &Bound<'py, PyAny>,
     last: u8,
-) -> PyResult<(Bound<'_, PyDict>, Bound<'_, PyBytes>)> {
-    let (py, bytes) = (data.py(), data.as_bytes());
-    let (fields, view, mut at) = (PyDict::new(py), PyMemoryView::from(&data)?, 0);
+) -> PyResult<(Bound<'py, PyDict>, Bound<'py, PyBytes>)> {
+    let (py, buffer) = (data.py(), PyUntypedBuffer::get(data)?);
+    let (bytes, view) = (bytes_of(&buffer)?, PyMemoryView::from(data)?);
+    let (fields, mut at) = (PyDict::new(py), 0);
     while let Some((number, start, end)) = field_at(bytes, at) {
         if !(1..=last).contains(&number) || fields.contains(number)? {
             break;
         }
-        fields
-            .set_item(number, view.get_item(PySlice::new(py, start as isize, end as isize, 1))?)?;
+        fields.set_item(number, part(&view, start, end)?)?;
         at = end;
     }
-    Ok((fields, if at == 0 { data } else { PyBytes::new(py, &bytes[at..]) }))
+    let whole = data.cast::<PyBytes>().ok().filter(|_| at == 0).cloned();
+    Ok((fields, whole.unwrap_or_else(|| PyBytes::new(py, &bytes[at..]))))
+}
+
+/// Views of the field `number`, if `data` is nothing but that field, at most `most` times.
+#[pyfunction]
+fn split_repeated<'py>(
+    data: &Bound<'py, PyBytes>,
+    number: u8,
+    most: usize,
+) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    let (bytes, mut spans, mut at) = (data.as_bytes(), Vec::new(), 0);
+    while let Some((_, start, end)) =
+        field_at(bytes, at).filter(|field| field.0 == number && spans.len() < most)
+    {
+        spans.push((start, end));
+        at = end;
+    }
+    if at < bytes.len() {
+        return Ok(Vec::new());
+    }
+    let view = PyMemoryView::from(data)?;
+    spans.into_iter().map(|(start, end)| part(&view, start, end)).collect()
+}
+
+fn part<'py>(
+    view: &Bound<'py, PyMemoryView>,
+    start: usize,
+    end: usize,
+) -> PyResult<Bound<'py, PyAny>> {
+    view.get_item(PySlice::new(view.py(), start as isize, end as isize, 1))
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(join_fields, module)?)?;
+    module.add_function(wrap_pyfunction!(split_repeated, module)?)?;
     module.add_function(wrap_pyfunction!(split_fields, module)?)
 }
