@@ -13,8 +13,8 @@ from calm_service._kernels import join_fields
 from calm_service.client.window import Job
 from calm_service.generated import scoring_pb2 as pb
 from calm_service.scoring.scores import Direction, check_reasons
-from calm_service.tables.arrow_schema import is_unusual, layout_of, unusable
-from calm_service.tables.buffers import standardised
+from calm_service.tables.arrow_schema import is_unusual, layout_of
+from calm_service.tables.buffers import standardised, unusable
 from calm_service.tables.columns import TableLike, all_columns, column_names, folded, select_columns
 from calm_service.wire.arrow import write_plain, write_stream
 from calm_service.wire.batch import Options

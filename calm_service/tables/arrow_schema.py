@@ -5,7 +5,6 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from calm_service._kernels import ArrowLayout
-from calm_service.errors import InputError, quoted
 
 LARGEST_REMEMBERED_SCHEMA = 1 << 18
 VIEWS = (pa.string_view().id, pa.binary_view().id)
@@ -41,8 +40,3 @@ def value_type(kind: pa.DataType) -> pa.DataType:
 def is_unusual(kind: pa.DataType) -> bool:
     values = value_type(kind)
     return values.id in VIEWS or bool(values.num_fields) or isinstance(values, pa.BaseExtensionType)
-
-
-def unusable(name: str, kind: pa.DataType) -> InputError:
-    reason = f"{quoted(name)} holds {kind}, which is neither numbers nor text"
-    return InputError(reason, column=name)

@@ -71,7 +71,7 @@ def as_source(column: Any, name: str) -> Source:
         try:
             return pa.chunked_array(column)
         except pa.ArrowException:  # Polars has types of its own, such as Int128.
-            raise _unusable(name, getattr(column, "dtype", "a type unknown to Arrow")) from None
+            raise unusable(name, getattr(column, "dtype", "a type unknown to Arrow")) from None
     array = np.array(column, object) if isinstance(column, list | tuple) else np.asanyarray(column)
     if array.ndim != 1:
         reason = f"{quoted(name)} must be a column of values, but has shape {array.shape}"
@@ -95,7 +95,7 @@ def standardised(source: Source, name: str) -> Any:
         native = source.dtype.newbyteorder("=")
         return np.asarray(source, native if native in _READABLE else np.float64)
     if source.dtype.kind in "cmV":
-        raise _unusable(name, source.dtype)
+        raise unusable(name, source.dtype)
     values = source if source.dtype.kind in "OM" and type(source) is np.ndarray else source.tolist()
     with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
         inferred = pa.array(values, from_pandas=True)
@@ -114,7 +114,7 @@ def _spelled(value: object) -> str | None:
     return str(value).encode(errors="replace").decode()
 
 
-def _unusable(name: str, kind: object) -> InputError:
+def unusable(name: str, kind: object) -> InputError:
     return InputError(
         f"{quoted(name)} holds {kind}, which cannot be read as numbers or text", column=name
     )
@@ -156,13 +156,13 @@ def _arrow_buffers(array: pa.Array, name: str) -> NDArray[Any] | Column:
         values = values[offset % 8 :].view(bool)
     elif pa.types.is_nested(kind) or isinstance(kind, pa.DurationType | pa.BaseExtensionType):
         # The last two would be cast to the text of what they store, not of what they mean.
-        raise _unusable(name, kind)
+        raise unusable(name, kind)
     else:
         # Decimals, dates and string views mean what their text means.
         try:
             return _arrow_buffers(array.cast(pa.large_string()), name)
         except pa.ArrowException:
-            raise _unusable(name, kind) from None
+            raise unusable(name, kind) from None
     if array.null_count:
         return Column(values, text, None, np.frombuffer(bitmap, _BYTE), offset)
     return values if text is None else Column(values, text)

@@ -15,10 +15,10 @@ from calm_service.tables.arrow_schema import (
     VIEWS,
     Layout,
     layout_of,
-    unusable,
     value_type,
 )
 from calm_service.tables.batches import WholeBatch, damaged
+from calm_service.tables.buffers import unusable
 from calm_service.wire.batch import Batch, input_indexes
 
 _READ = pa.ipc.IpcReadOptions(use_threads=False)
