@@ -5,20 +5,22 @@ The twin is protobuf's own parser, pyarrow with full validation, and `Model.scor
 
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from google.protobuf.message import DecodeError
 
 from calm_service import Model, Scores
 from calm_service.generated import scoring_pb2 as pb
 from calm_service.tables.columns import match_names
+from calm_service.wire.bundles import Bundler, unbundle
 from fuzz import cells
 from fuzz.arrow_streams import arrow_stream
 from fuzz.cells import WORDS, rarely
 from fuzz.driver import EXTREMES, Fuzzer, spoiled
-from fuzz.local_worker import MODELS, local_worker, outcome
+from fuzz.local_worker import MODELS, Ask, local_worker, outcome
 
 _ROW_TYPES = {"float64_rows": "<f8", "float32_rows": "<f4"}
 _LISTS = {
@@ -150,10 +152,34 @@ def _lists(scores: Scores, model: Model) -> dict:
     }
 
 
+def _message(rng: random.Random) -> bytes:
+    """A request or, as a stream may have, a bundle of them."""
+    if rng.random() < 0.97:
+        return generate(rng)
+    bundler = Bundler(1 << 20)
+    ready = [data for _ in range(3) for data in bundler.add(generate(rng))] + bundler.flush()
+    return spoiled(ready[0], rng) if rng.random() < 0.5 else ready[0]
+
+
+def _outcome(ask: Ask, data: bytes) -> str:
+    if not (parts := unbundle(data)):
+        return outcome(partial(ask, "Score"), _compare, data)
+    with suppress(DecodeError):
+        twin = pb.ScoreRequest.FromString(data).bundle
+        assert [m.SerializeToString() for m in twin] == [_as_protobuf_writes(p) for p in parts]
+    for part in parts:
+        outcome(lambda _, part=part: ask("Score", part), _compare, bytes(part))
+    return "unbundled"
+
+
+def _as_protobuf_writes(data: memoryview) -> bytes:
+    return pb.ScoreRequest.FromString(bytes(data)).SerializeToString()
+
+
 @contextmanager
 def fuzzer() -> Iterator[Fuzzer]:
     with local_worker() as ask:
-        yield Fuzzer(generate, partial(outcome, partial(ask, "Score"), _compare))
+        yield Fuzzer(_message, partial(_outcome, ask))
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ class _Stream:
     async def read(self, deadline: float) -> bytes | None:
         if self._call is None:
             with self._lock:
-                self._outbox = outbox = SimpleQueue()
+                self._outbox = outbox = SimpleQueue[Job | None]()
                 for job in self._window.jobs:
                     outbox.put(job)
             bursts = (ready_messages(j, outbox, self._bundle_bytes) for j in iter(outbox.get, None))

@@ -4,6 +4,7 @@ They are written once, as coroutines. The blocking connection's steps block wher
 suspend, so it runs each coroutine to its end at once, without an event loop.
 """
 
+import codecs
 import os
 import threading
 from abc import ABC, abstractmethod
@@ -234,7 +235,7 @@ async def each_of(items: Iterable[T] | AsyncIterable[T]) -> AsyncGenerator[T, No
 
 def _read_pem(file: File) -> bytes:
     """gRPC would take any bytes, and then only say that the worker is unreachable."""
-    data = Path(file).read_bytes()
+    data = Path(file).read_bytes().removeprefix(codecs.BOM_UTF8)
     if b"-----BEGIN " not in data:
         raise CalmError(f"{file} is not a PEM file")
     return data

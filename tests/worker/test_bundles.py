@@ -21,23 +21,17 @@ def bundle(*requests, **others):
     return pb.ScoreRequest(bundle=requests, **others)
 
 
-@pytest.fixture
-def channel(worker):
-    with grpc.insecure_channel(worker.address) as channel:
-        yield channel
-
-
-def test_each_bundled_request_gets_the_reply_that_it_would_get_alone(channel):
+def test_each_bundled_request_gets_the_reply_that_it_would_get_alone(plain_channel):
     requests = [request(n, n, "absent" if n == 5 else "rides") for n in range(MOST_BUNDLED)]
-    (reply,) = stream_stub(channel)(iter([bundle(*requests)]))
-    assert list(reply.bundle) == list(stream_stub(channel)(iter(requests)))
+    (reply,) = stream_stub(plain_channel)(iter([bundle(*requests)]))
+    assert list(reply.bundle) == list(stream_stub(plain_channel)(iter(requests)))
     assert [r.id for r in reply.bundle if r.HasField("error")] == ["5"]
 
 
-def test_large_replies_to_a_bundle_come_in_several_messages(channel):
+def test_large_replies_to_a_bundle_come_in_several_messages(plain_channel):
     rows = BUNDLE_BYTES // (8 * WIDTH) // 11
     requests = [request(n, rows, contributions=True, reasons=2) for n in range(10)]
-    messages = list(stream_stub(channel)(iter([bundle(*requests)])))
+    messages = list(stream_stub(plain_channel)(iter([bundle(*requests)])))
     assert len(messages) > 1 and max(m.ByteSize() for m in messages) <= BUNDLE_BYTES
     assert [r.id for m in messages for r in m.bundle or [m]] == [r.id for r in requests]
 
@@ -52,15 +46,15 @@ def test_large_replies_to_a_bundle_come_in_several_messages(channel):
     ],
     ids=["too many", "too large", "nested", "not alone"],
 )
-def test_a_bundle_past_its_rules_is_refused_and_the_stream_goes_on(channel, bad):
-    refused, scored = stream_stub(channel)(iter([bad(), request(1)]))
+def test_a_bundle_past_its_rules_is_refused_and_the_stream_goes_on(plain_channel, bad):
+    refused, scored = stream_stub(plain_channel)(iter([bad(), request(1)]))
     assert "a bundle goes on a stream" in refused.error.message
     assert scored.rows == 1
 
 
-def test_a_unary_call_takes_no_bundle(channel):
+def test_a_unary_call_takes_no_bundle(plain_channel):
     with pytest.raises(grpc.RpcError, match="a bundle goes on a stream"):
-        score_stub(channel)(bundle(request(0)))
+        score_stub(plain_channel)(bundle(request(0)))
 
 
 @pytest.mark.parametrize("most_bytes", [0, 100, 3000, 1 << 30])
