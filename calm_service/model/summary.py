@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from calm_service.errors import ModelError
 from calm_service.model.arrays import Floats, frozen_floats
+from calm_service.model.curve import Curve
 from calm_service.model.schema import Feature
 from calm_service.model.terms import FeatureTerms, ModelTerms
 
@@ -63,7 +65,8 @@ def summarize(
         values = X[:, term.feature]
         edges, histogram = _histogram(feature, values, shares)
         regions = _totals(term.regions(X) + 1, shares, len(term.curves) + 1)
-        importance = float(np.abs(term.contribution(X) - term.average) @ shares)
+        # Not a dot product, which wakes BLAS's threads and rounds by their number.
+        importance = float((np.abs(term.contribution(X) - term.average) * shares).sum())
         missing = float(shares[np.isnan(values)].sum())
         features.append(FeatureSummary(importance, regions[1:], edges, histogram, missing))
     return Summary(len(X), tuple(features))
@@ -71,14 +74,14 @@ def summarize(
 
 def _histogram(feature: Feature, values: Floats, shares: Floats) -> tuple[Floats, Floats]:
     if feature.levels is not None:
-        present, inverse = np.unique(values, return_inverse=True)
-        by_code = dict(zip(present.tolist(), np.bincount(inverse, shares).tolist(), strict=True))
-        return np.empty(0), np.array([by_code.get(code, 0.0) for code in feature.codes.tolist()])
+        order, count = np.argsort(feature.codes), len(feature.levels)
+        places = Curve(feature.codes[order], order.astype(float), "levels", count, missing=count)
+        return np.empty(0), _totals(places(values), shares, count + 1)[:-1]
     finite = values[np.isfinite(values)]
     if not len(finite):
         return np.empty(0), np.empty(0)
     lo, hi = finite.min(), finite.max()
-    if hi - lo < _HISTOGRAM_BINS * 2 and (finite % 1 == 0).all() and abs(hi) < 2**50:
+    if hi - lo < _HISTOGRAM_BINS * 2 and (np.floor(finite) == finite).all() and abs(hi) < 2**50:
         edges = np.arange(lo - 0.5, hi + 1)
     else:
         # Equal widths would put a heavy-tailed column into one bin, so the outer
@@ -86,10 +89,9 @@ def _histogram(feature: Feature, values: Floats, shares: Floats) -> tuple[Floats
         first, last = np.quantile(finite, [0.005, 0.995])
         inner = np.linspace(first, last, _HISTOGRAM_BINS - 1)
         edges = np.unique([lo, *inner, hi]) if lo < hi else np.array([lo, hi])
-    known = ~np.isnan(values)
-    bins = np.searchsorted(edges[1:-1], values[known], side="right")
-    return edges, _totals(bins, shares[known], len(edges) - 1)
+    places = Curve(edges[1:-1], np.arange(len(edges) - 1.0), missing=len(edges) - 1)
+    return edges, _totals(places(values), shares, len(edges))[:-1]
 
 
-def _totals(bins: NDArray[np.intp], shares: Floats, count: int) -> Floats:
-    return np.bincount(bins, shares, minlength=count).astype(np.float64)
+def _totals(bins: NDArray[Any], shares: Floats, count: int) -> Floats:
+    return np.bincount(bins.astype(np.intp), shares, minlength=count).astype(np.float64)

@@ -50,10 +50,11 @@ class NumberBins:
         return len(self.positions) + len(self.specials) + 1
 
     def codes(self, values: Floats) -> Codes:
-        codes = np.searchsorted(self.cuts, values, side="right").astype(np.uint32)
+        # A step curve is searched by the scoring kernel, many times faster than by NumPy.
+        places = Curve(self.cuts, np.arange(len(self.cuts) + 1.0), missing=self.count - 1)
+        codes = places(values).astype(np.uint32)
         for place, (special, twin) in enumerate(zip(self.specials, self.twins, strict=True)):
             codes[(values == special) | (values == twin)] = len(self.positions) + place
-        codes[np.isnan(values)] = self.count - 1
         return codes
 
     def curve(self, y: Floats, spread: Floats, average: float) -> Curve:
@@ -115,7 +116,8 @@ def _seen_specials(distinct: Floats, specials: Sequence[float]) -> tuple[Floats,
         rounded = given.astype(np.float32).astype(np.float64)
     is_clear = np.isfinite(rounded) & ((rounded[:, None] == rounded).sum(axis=1) == 1)
     rounded = np.where(is_clear, rounded, given)
-    as_given, as_rounded = np.isin(given, distinct), np.isin(rounded, distinct)
+    present = distinct[np.isin(distinct, np.r_[given, rounded])]
+    as_given, as_rounded = np.isin(given, present), np.isin(rounded, present)
     occurs = as_given | as_rounded
     return np.where(as_given, given, rounded)[occurs], np.where(as_rounded, given, rounded)[occurs]
 

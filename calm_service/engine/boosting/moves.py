@@ -1,8 +1,10 @@
 """The changes of regions that are worth a trial, within the search's limits."""
 
+import heapq
 import math
-from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 from calm_service._kernels import boosting
 from calm_service.engine.boosting.regions import Tree
@@ -31,31 +33,32 @@ class Moves:
         self._splitter, self._limits, self._workers = splitter, limits, workers
         self._own = set(limits.partition_features or ())
         self._by = set(limits.conditioning_features or ())
-        self._pairs = [(j, k) for j in sorted(self._own) for k in sorted(self._by) if j != k]
-        self._shortlist = self._pairs
+        self._pair_count = len(self._own) * len(self._by) - len(self._own & self._by)
+        # Each feature's conditioning features to score; `None` stands for all.
+        self._shortlist: dict[int, list[int]] | None = None
         self.trees: dict[int, Tree] = {}
 
     def ranked_pairs(self, bags: boosting.Bags, least: float) -> list[Pair]:
         """(feature, conditioning feature) pairs that may save `least`, most promising first."""
         residuals = bags.residuals(None)
-        others = defaultdict(list)
-        for j, k in self._shortlist:
-            if self._admits(j, self._tree(j).conditioning | {k}):
-                others[j].append(k)
+        others = self._shortlist or dict.fromkeys(sorted(self._own), sorted(self._by))
 
         def scan(j: int) -> list[tuple[float, Pair]]:
-            worths = self._splitter.worths(residuals, j, self._tree(j), others[j], least / 2)
-            return [(worth, (j, k)) for worth, k in zip(worths, others[j], strict=True)]
+            tree = self._tree(j)
+            by = [k for k in others[j] if k != j and self._admits(j, tree.conditioning | {k})]
+            worths = self._splitter.worths(residuals, j, tree, by, least / 2) if by else []
+            return _best(zip(worths, ((j, k) for k in by), strict=True))
 
-        scored = [pair for pairs in self._workers.map(scan, others) for pair in pairs]
-        scored.sort(key=lambda pair: -pair[0])
-        if len(self._pairs) > SHORTLIST:
-            self._shortlist = [pair for _, pair in scored[:SHORTLIST]]
+        scored = _best(chain.from_iterable(self._workers.map(scan, others)))
+        if self._pair_count > SHORTLIST:
+            self._shortlist = {}
+            for _, (j, k) in scored:
+                self._shortlist.setdefault(j, []).append(k)
         return [pair for worth, pair in scored if worth > 0]
 
     def widen(self) -> bool:
         """Have the next ranking score every pair. Returns whether it would not have."""
-        was_short, self._shortlist = self._shortlist is not self._pairs, self._pairs
+        was_short, self._shortlist = self._shortlist is not None, None
         return was_short
 
     def of_pairs(self, bags: boosting.Bags, pairs: list[Pair], least: float) -> list[Move]:
@@ -95,7 +98,7 @@ class Moves:
         """The log of the number of moves like this one. Some of so many gain by chance."""
         old = self._tree(move.feature)
         pairs = len(move.tree.conditioning) - len(old.conditioning)
-        return move.tree.choices - old.choices + pairs * math.log(len(self._pairs) + 1)
+        return move.tree.choices - old.choices + pairs * math.log(self._pair_count + 1)
 
     def _tree(self, feature: int) -> Tree:
         return self.trees.get(feature, self._splitter.root)
@@ -103,3 +106,7 @@ class Moves:
     def _admits(self, feature: int, conditioning: set[int]) -> bool:
         others = [len(tree.conditioning) for j, tree in self.trees.items() if j != feature]
         return self._limits.admit([*others, len(conditioning)])
+
+
+def _best(scored: Iterable[tuple[float, Pair]]) -> list[tuple[float, Pair]]:
+    return heapq.nlargest(SHORTLIST, scored, key=lambda entry: entry[0])

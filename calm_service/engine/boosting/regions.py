@@ -58,9 +58,10 @@ class Tree:
         )
         return cls(region_of_rows(partition, coded), regions, _PROPOSED_CHOICES * (count - 1))
 
-    @property
-    def rules(self) -> frozenset[Rule]:
-        return frozenset(Rule(region.conditions) for region in self.regions)
+    @cached_property
+    def rules(self) -> frozenset[frozenset[tuple[int, Condition]]]:
+        """What two trees share if they have the same regions."""
+        return frozenset(frozenset(region.conditions.items()) for region in self.regions)
 
     @cached_property
     def conditioning(self) -> set[int]:
@@ -77,6 +78,7 @@ class Tree:
         regions[index] = regions[index].child(0, by, left)
         return replace(self, regions=tuple(regions), choices=self.choices + choices)
 
+    @cached_property
     def partition(self) -> Partition:
         ordered = sorted(self.regions, key=lambda region: region.path)
         return Partition(Rule(region.conditions) for region in ordered)

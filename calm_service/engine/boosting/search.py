@@ -87,7 +87,7 @@ class Search:
                 break
             best = max(trials, key=lambda trial: trial.merit)
             self._moves.trees[best.move.feature], self._bags = best.move.tree, best.bags
-            partitions = {j: tree.partition() for j, tree in sorted(self._moves.trees.items())}
+            partitions = {j: tree.partition for j, tree in sorted(self._moves.trees.items())}
             steps.append(SearchStep(best.move.feature, partitions, self._refit(RATE, tick)))
         report(1.0)
         return SearchResult(null_loss, additive_loss, tuple(steps))

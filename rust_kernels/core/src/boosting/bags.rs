@@ -3,12 +3,12 @@
 
 use std::sync::Arc;
 
+use super::histogram::Pass;
 use super::joint::{self, Tilt};
 use super::learners::Axis;
-use super::loss::{Loss, Target};
+use super::loss::{Loss, Residuals, Target};
 use super::term::{Pace, Term};
-use super::trees::Residuals;
-use super::wide::{BAGS, Cell, Sums, Wide};
+use super::wide::{Cell, Wide};
 use crate::simd::Backend;
 
 /// A Newton step on the log-odds overshoots where the probability is near 0 or 1.
@@ -75,7 +75,6 @@ impl Bags {
     #[inline(always)]
     fn boost_with(&mut self, loss: Loss, turns: usize, rate: f32) {
         let pace = self.pace(loss, rate);
-        let mut histogram = Vec::new();
         // A term's step reaches the rows in the pass that builds the next term's histogram.
         let mut last = 0;
         let mut update = vec![loss.prepared(Wide::ZERO); self.terms[last].curves.len()];
@@ -86,9 +85,7 @@ impl Bags {
                 self.rests[next] -= 1;
                 continue;
             }
-            let pending = (&*self.terms[last].cells, &*update);
-            let term = &self.terms[next];
-            pass(loss, &self.targets, &mut self.states, pending, term, &mut histogram);
+            let mut histogram = self.histogram(loss, next, last, &update);
             if !self.terms[next].step(&mut histogram, pace, &mut update) {
                 self.rests[next] = REST;
             }
@@ -98,6 +95,13 @@ impl Bags {
             last = next;
         }
         self.apply(loss, last, &update);
+    }
+
+    /// `feature`'s histogram, in the same pass as the rows take the `update` of the term `last`.
+    #[inline(always)]
+    fn histogram(&mut self, loss: Loss, feature: usize, last: usize, update: &[Wide]) -> Vec<Cell> {
+        let (targets, states, term) = (&*self.targets, &mut *self.states, &self.terms[feature]);
+        Pass { loss, targets, states, pending: &self.terms[last].cells, update }.histogram(term)
     }
 
     #[inline(always)]
@@ -119,18 +123,11 @@ impl Bags {
 
     #[inline(always)]
     fn untangle_with(&mut self, loss: Loss, rate: f32) {
-        let (mut tilts, mut histogram) = (Vec::new(), Vec::new());
-        for &feature in &self.tangled {
+        let mut tilts = Vec::new();
+        for feature in self.tangled.clone() {
+            let nothing = vec![loss.prepared(Wide::ZERO); self.terms[feature].curves.len()];
+            let histogram = self.histogram(loss, feature, feature, &nothing);
             let term = &self.terms[feature];
-            let nothing = vec![loss.prepared(Wide::ZERO); term.curves.len()];
-            pass(
-                loss,
-                &self.targets,
-                &mut self.states,
-                (&term.cells, &nothing),
-                term,
-                &mut histogram,
-            );
             let scales = [&term.axis.values, &term.axis.places];
             tilts.extend(scales.map(|scale| Tilt::new(feature, term, scale, &histogram)));
         }
@@ -223,46 +220,10 @@ impl Bags {
     }
 }
 
-/// One pass over the rows: apply the `pending` cells' update, and build `term`'s histogram.
-#[inline(always)]
-fn pass(
-    loss: Loss,
-    targets: &[Target],
-    states: &mut [Wide],
-    (pending, update): (&[u32], &[Wide]),
-    term: &Term,
-    histogram: &mut Vec<Cell>,
-) {
-    let size = term.curves.len();
-    // Neighbouring rows often share a cell. In copies of it, their additions need not queue.
-    let copies = if size <= 128 && size * 32 < states.len() { 2 } else { 1 };
-    histogram.clear();
-    histogram.resize(size * copies, Cell::default());
-    let mut masks = [Wide::ZERO; BAGS];
-    for (bag, mask) in masks.iter_mut().enumerate() {
-        mask.0[bag] = 1.0;
-    }
-    let cells = histogram.as_mut_slice();
-    let rows = states.iter_mut().zip(targets).zip(pending.iter().zip(&*term.cells));
-    for (row, ((state, &target), (&from, &to))) in rows.enumerate() {
-        *state = loss.moved(*state, update[from as usize]);
-        let (all, mask) = (loss.derivatives(*state, target), masks[target.lane()]);
-        let held = Sums { g: all.g * mask, h: all.h * mask };
-        cells[(row & (copies - 1)) * size + to as usize].add(&Cell { train: all, held });
-    }
-    for index in 0..size {
-        let mut cell = cells[index];
-        for copy in 1..copies {
-            cell.add(&cells[copy * size + index]);
-        }
-        cells[index] = Cell { train: cell.train.minus(cell.held), held: cell.held };
-    }
-    histogram.truncate(size);
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::boosting::BAGS;
 
     const ROWS: usize = 900;
 
@@ -302,10 +263,11 @@ mod tests {
         for (loss, feature) in
             [Loss::Squared, Loss::Logistic].iter().flat_map(|&l| [(l, 0), (l, 1)])
         {
-            let (bags, mut histogram) = (boosted(loss), Vec::new());
-            let (term, mut states) = (&bags.terms[feature], bags.states.clone());
-            let nothing = vec![loss.prepared(Wide::ZERO); term.curves.len()];
-            pass(loss, &bags.targets, &mut states, (&term.cells, &nothing), term, &mut histogram);
+            let mut bags = boosted(loss);
+            let nothing = vec![loss.prepared(Wide::ZERO); bags.terms[feature].curves.len()];
+            let mut histogram = bags.histogram(loss, feature, feature, &nothing);
+            let term = &bags.terms[feature];
+            assert_eq!(term.hessians.get().is_some(), loss == Loss::Squared);
             assert!(term.curves.iter().any(|value| value.mean().abs() > 0.05));
             for (row, bag) in (0..ROWS).flat_map(|row| (0..BAGS).map(move |bag| (row, bag))) {
                 let cell = &mut histogram[term.cells[row] as usize];

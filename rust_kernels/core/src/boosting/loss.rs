@@ -25,6 +25,13 @@ impl Target {
     }
 }
 
+/// For each row: the loss's negative gradient and its Hessian.
+#[derive(Default)]
+pub struct Residuals {
+    pub g: Vec<f32>,
+    pub h: Vec<f32>,
+}
+
 impl Loss {
     /// A change of score, in the form that `moved` takes.
     #[inline(always)]

@@ -2,6 +2,7 @@
 
 mod bags;
 mod cuts;
+mod histogram;
 mod joint;
 mod learners;
 mod loss;
@@ -14,7 +15,7 @@ mod wide;
 pub use bags::Bags;
 pub use cuts::round_cut;
 pub use learners::Axis;
-pub use loss::{Loss, Target};
+pub use loss::{Loss, Residuals, Target};
 pub use splits::{Coarse, MAX_SIDES, Test};
-pub use trees::{Growth, Residuals, Split};
+pub use trees::{Growth, Split};
 pub use wide::BAGS;

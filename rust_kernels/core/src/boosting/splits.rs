@@ -1,7 +1,7 @@
 //! The best way to part a region's rows by one feature, so that another may have two curves.
 
 use super::cuts::round_cut;
-use super::trees::Residuals;
+use super::loss::Residuals;
 
 /// The most bins that a conditioning feature may have: a set of them is one `u64`.
 pub const MAX_SIDES: usize = 64;

@@ -1,7 +1,7 @@
 //! One feature's curves, and the step that they take on a histogram.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::learners::{Axis, Learner};
 use super::monotone::constrain;
@@ -17,6 +17,8 @@ pub struct Term {
     /// Each row's index in `curves`: its region times the axis's bins, plus its bin.
     pub cells: Arc<[u32]>,
     pub curves: Vec<Wide>,
+    /// Each cell's sums of the Hessian, in all rows and in held-out ones, where they never change.
+    pub hessians: Arc<OnceLock<Vec<[Wide; 2]>>>,
 }
 
 /// How far a step goes, and what it must achieve.
@@ -31,7 +33,8 @@ pub struct Pace {
 
 impl Term {
     pub fn new(axis: Axis, bins: Arc<[u32]>) -> Self {
-        Self { curves: vec![Wide::ZERO; axis.bins], axis: Arc::new(axis), cells: bins }
+        let curves = vec![Wide::ZERO; axis.bins];
+        Self { axis: Arc::new(axis), cells: bins, curves, hessians: Arc::default() }
     }
 
     pub fn regions(&self) -> usize {
@@ -56,7 +59,7 @@ impl Term {
                 }
             }
         }
-        Self { axis: self.axis.clone(), cells, curves }
+        Self { axis: self.axis.clone(), cells, curves, hessians: Arc::default() }
     }
 
     /// Take one step on the histogram `cells`, which is spent, and write it to `update`.

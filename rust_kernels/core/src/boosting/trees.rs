@@ -1,13 +1,7 @@
 //! Growing a feature's regions on what a model leaves unexplained.
 
+use super::loss::Residuals;
 use super::splits::{Coarse, Node, Parting, Test};
-
-/// For each row: the loss's negative gradient and its Hessian.
-#[derive(Default)]
-pub struct Residuals {
-    pub g: Vec<f32>,
-    pub h: Vec<f32>,
-}
 
 /// The rows of `region` that fail `test` become the next region.
 pub struct Split {
