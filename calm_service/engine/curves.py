@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from calm_service.engine.targets import Target
 from calm_service.engine.teachers.teacher import check_probabilities
 from calm_service.engine.training import TrainingTable
 from calm_service.errors import ModelError, quoted
+from calm_service.model.definition import checked_classes
 from calm_service.model.masked import MaskedTransform
 from calm_service.model.rules import Partition
 from calm_service.model.summary import summarize
@@ -29,10 +31,6 @@ from calm_service.scoring.uncompiled import UncompiledModel
 # Enough to tell a teacher that is wrong from one that is weak.
 _CHECKED_ROWS = 2000
 _WORSE = 1.1
-_UNSTORABLE = (
-    "a Model's class labels are both text, both booleans or both numbers: "
-    "turn y into one of those, and fit again"
-)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -109,9 +107,7 @@ class CurveStep:
             terms = refit.terms(self.table)
             if terms and (flaw := refit.disagreement(terms, self.table)):
                 warnings.warn(flaw, stacklevel=2)
-        exact = not flaw
-        if self.y is not None and not self.y.is_storable:
-            flaw = flaw or _UNSTORABLE
+        classes, unstorable = self._classes()
         return ExecutableCALM(
             task=self.task,
             partitions=partitions,
@@ -119,8 +115,8 @@ class CurveStep:
             curve_fitter=fitter,
             _schema=schema,
             _saw_missing=np.array([np.isnan(column).any() for column in self.table.X.T]),
-            _model=None if terms is None else self._model(terms, exact),
-            _flaw=flaw,
+            _model=None if terms is None else self._model(terms, classes, exact=not flaw),
+            _flaw=flaw or unstorable,
         )
 
     def _surrogate(self, partitions: Mapping[int, Partition]) -> ModelTerms:
@@ -177,11 +173,19 @@ class CurveStep:
         )
         return fitter
 
-    def _model(self, terms: ModelTerms, exact: bool) -> Model | UncompiledModel:
+    def _classes(self) -> tuple[tuple[Any, Any] | None, str]:
+        """The labels, or else their text and the reason why a file cannot hold them."""
+        if self.y is None or self.y.classes is None:
+            return (0, 1) if self.task == "classification" else None, ""
+        try:
+            return checked_classes(self.y.classes), ""
+        except ModelError as error:
+            return checked_classes(map(str, self.y.classes)), str(error)
+
+    def _model(
+        self, terms: ModelTerms, classes: tuple[Any, Any] | None, exact: bool
+    ) -> Model | UncompiledModel:
         table, y = self.table, self.y
-        classes = None
-        if self.task == "classification":
-            classes = (0, 1) if y is None else y.stored_classes
         has_function = any(
             curve.fn is not None and not table.is_category(f.feature)
             for f in terms.features

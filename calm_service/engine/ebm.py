@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from calm_service.engine.checks import check_keys
 from calm_service.engine.fitters import AdditiveTerms, FitterContext, MaskedFitter
 from calm_service.errors import ModelError
 from calm_service.extras import needs_extra
@@ -19,11 +20,13 @@ class MaskedEBM(MaskedFitter):
     """Inactive entries are passed as missing, and levels as their codes, as in the paper."""
 
     def __init__(self, context: FitterContext, **params: Any) -> None:
-        for name in params.keys() & {"interactions", "feature_types", "exclude"}:
-            raise ModelError(f'the curve fitter "ebm" sets {name} itself')
         self._context = context
         self._classifying = context.task == "classification"
         kind = ExplainableBoostingClassifier if self._classifying else ExplainableBoostingRegressor
+        own = {"interactions", "feature_types", "exclude"}
+        for name in params.keys() & own:
+            raise ModelError(f'the curve fitter "ebm" sets {name} itself')
+        check_keys("curve_fitter_params", params, sorted(kind().get_params().keys() - own))
         self.model = kind(interactions=0, feature_types=["continuous"] * context.dim, **params)
 
     def fit(
@@ -32,6 +35,10 @@ class MaskedEBM(MaskedFitter):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Missing values detected|All-NaN slice")
             self.model.fit(np.where(mask, X, np.nan), y, sample_weight=sample_weight)
+        if self.model.link_ != ("logit" if self._classifying else "identity"):
+            raise ModelError(
+                f"the objective has the link {self.model.link_}, which a CALM cannot have"
+            )
         sources = self._context._sources or range(self._context.dim)
         gaps = {source for c, source in enumerate(sources) if np.isnan(X[:, c]).any()}
         weights = np.ones(len(X)) if sample_weight is None else sample_weight
@@ -50,8 +57,7 @@ class MaskedEBM(MaskedFitter):
     def curves(self) -> AdditiveTerms:
         inactive = np.array([scores[0] for scores in self.model.term_scores_])
         intercept = float(np.ravel(self.model.intercept_)[0])
-        link = "logit" if self._classifying else "identity"
-        return AdditiveTerms(intercept, self._curves, inactive, link)  # type: ignore[arg-type]
+        return AdditiveTerms(intercept, self._curves, inactive, self.model.link_)
 
     def _curve(self, column: int, x: Floats, weights: Floats, saw_missing: bool) -> Curve:
         # A term's first bin is for missing values, and its last for what is no number.

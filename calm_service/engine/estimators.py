@@ -114,12 +114,7 @@ class _Estimator(Settings, ModelViews, BaseEstimator):  # type: ignore[misc]
 
     @property
     def effect_(self) -> Effect:
-        return self._with_rows("effect_ and teacher_").effect
-
-    @property
-    def _additive(self) -> ExecutableCALM:
-        """The same curve fitter's model with no regions, fitted when first asked for."""
-        return self._with_rows("plain additive model").additive
+        return self._with_rows().effect
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -158,13 +153,19 @@ class _Estimator(Settings, ModelViews, BaseEstimator):  # type: ignore[misc]
     def _rivals(self, X: TableLike) -> dict[str, Floats]:
         if self._pipeline is None:
             return {}
-        teacher = self.effect_._teacher(encode(X, self._pipeline.table.schema))
-        return {"no regions": self._additive.predict_score(X), "teacher": teacher}
+        rivals = {"no regions": self._pipeline.additive.predict_score(X)}
+        coded = encode(X, self._pipeline.table.schema)
+        # A teacher need not accept what it was not fitted on.
+        if not (np.isinf(coded) | np.isnan(coded) & ~self.model_._saw_missing).any():
+            rivals["teacher"] = self.effect_._teacher(coded)
+        return rivals
 
-    def _with_rows(self, what: str) -> Pipeline:
+    def _with_rows(self) -> Pipeline:
         self._fitted()
         if self._pipeline is None:
-            raise AttributeError(f"a pickled estimator keeps no training rows, so it has no {what}")
+            raise AttributeError(
+                "a pickled estimator keeps no training rows, so no effect_ or teacher_"
+            )
         return self._pipeline
 
     def _table(self, X: TableLike) -> TableLike:

@@ -47,11 +47,12 @@ def score_held_out(
         print(f"Fitting again without {held.sum():,} rows, to score on them", file=sys.stderr)
     kept, own = (None, None) if weights is None else (weights[~held], weights[held])
     second = clone(estimator).fit(X.filter(~held), y[~held], kept)
+    additive = second._with_rows().additive
     measure = _classifier_measures if classifying else _regressor_measures
     with warnings.catch_warnings():
         # A rare level may lie in the held-out rows alone.
         warnings.simplefilter("ignore", InputWarning)
-        scores = [model.predict_score(X.filter(held)) for model in (second, second._additive)]
+        scores = [model.predict_score(X.filter(held)) for model in (second, additive)]
     return HeldOut(int(held.sum()), *(measure(truth[held], score, own) for score in scores))
 
 

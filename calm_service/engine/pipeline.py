@@ -173,4 +173,6 @@ class Pipeline:
 def _seed(random_state: Any) -> int | None:
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))
-    return None if random_state is None else check_count("random_state", random_state)
+    return (
+        None if random_state is None else check_count("random_state", random_state, most=2**32 - 1)
+    )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, TypeAlias
 
+from calm_service.engine.checks import check_keys
 from calm_service.engine.fitters import MaskedFitter
 from calm_service.errors import ModelError, quoted
 
@@ -36,6 +37,9 @@ class Registry:
             module, function = factory.split(":")
             factory = getattr(import_module(f"{__package__}.{module}"), function)
         assert callable(factory)
+        parameters = inspect.signature(factory).parameters
+        if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+            check_keys(f"{self.kind}_params", params or (), list(parameters)[1:] or ["nothing"])
         return factory(first, **seeded(factory, params, random_state))
 
 

@@ -37,7 +37,10 @@ class Target:
         if isinstance(y, list | tuple):
             # NumPy would turn a NaN among text into the label "nan".
             y = np.array(y, dtype=object)
-        labels = column_or_1d(np.asarray(y), warn=True)
+        try:
+            labels = column_or_1d(np.asarray(y), warn=True)
+        except ValueError as error:
+            raise InputError(f"{called}: {error}", column=name) from None
         if len(labels) != rows:
             raise InputError(f"X has {rows} rows, but {called} has {len(labels)}")
         missing = pd.Series(labels).isna().to_numpy() | pd.Series(labels).isin([""]).to_numpy()
@@ -67,20 +70,6 @@ class Target:
                 * bool(fractions)
             )
         return cls(values.astype(np.float64), np.asarray(classes, dtype=labels.dtype), name)
-
-    @property
-    def is_storable(self) -> bool:
-        """Whether a `Model` can give the classes back unchanged, as it cannot dates or bytes."""
-        if self.classes is None or all(isinstance(label, str) for label in self.classes):
-            return True
-        kind = self.classes.dtype.kind
-        return kind in "bif" or (kind == "u" and int(self.classes.max()) < 2**63)
-
-    @property
-    def stored_classes(self) -> tuple[Any, ...]:
-        """The classes or, for the views of a model that cannot be stored, their text."""
-        assert self.classes is not None
-        return tuple(self.classes.tolist() if self.is_storable else map(str, self.classes))
 
     def for_fitting(self) -> NDArray[Any]:
         """A copy for another's `fit`, which expects classes to be integers."""

@@ -127,7 +127,10 @@ def as_table(X: Any) -> Any:
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
         # NumPy would turn the numbers among text into text.
         X = np.array(X, dtype=object)
-    array = check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=0)
+    try:
+        array = check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=0)
+    except (TypeError, ValueError) as error:
+        raise InputError(str(error)) from None
     if array.dtype == object:
         for kind in set(map(type, array.flat)) & {dict, list, set, tuple}:
             raise TypeError(

@@ -39,19 +39,20 @@ class Ebm:
         self.model = Model(
             ModelTerms(np.ravel(ebm.intercept_)[0], ebm.link_, [terms for terms, _ in read]),
             schema,
-            classes=tuple(ebm.classes_.tolist()) if ebm.link_ == "logit" else None,
+            classes=ebm.classes_ if ebm.link_ == "logit" else None,
             summary=Summary(rows, tuple(summary for _, summary in read)),
         )
 
     def own_rows(self) -> dict[str, NDArray[Any]]:
-        """Every level, every cut and the float below it, and the missing and unseen bins."""
+        """Every level, every cut and the float below it, ±infinity, missing and unseen values."""
         columns: list[NDArray[Any]] = []
         for column in self._columns:
             bins = _bins(self._ebm, column)
             if isinstance(bins, dict):
                 columns.append(objects([*map(str, bins), None, _UNSEEN]))
             else:
-                columns.append(np.concatenate([bins, np.nextafter(bins, -np.inf), [0.0, np.nan]]))
+                beyond = [0.0, np.nan, -np.inf, np.inf]
+                columns.append(np.concatenate([bins, np.nextafter(bins, -np.inf), beyond]))
         rows = max(map(len, columns))
         names = self.model.feature_names
         return {name: np.resize(c, rows) for name, c in zip(names, columns, strict=True)}
@@ -170,10 +171,9 @@ def _histogram(ebm: Any, column: int, shares: Floats) -> tuple[Floats, Floats]:
     edges = getattr(ebm, "histogram_edges_", None)
     if edges is not None and edges[column] is not None and hasattr(ebm, "histogram_weights_"):
         weights = ebm.histogram_weights_[column]
-        return edges[column], weights[1:-1] / weights.sum()
-    cuts, bounds = _bins(ebm, column), ebm.feature_bounds_[column]
-    if not np.isfinite(bounds).all():
-        return np.empty(0), np.empty(0)
-    return np.array([min(bounds[0], *cuts, np.inf), *cuts, max(bounds[1], *cuts, -np.inf)]), shares[
-        1:-1
-    ]
+        edges, shares = edges[column], weights / weights.sum()
+    else:
+        cuts, (low, high) = _bins(ebm, column), ebm.feature_bounds_[column]
+        edges = np.array([min([low, *cuts]), *cuts, max([high, *cuts])])
+    # Infinite or no training values leave nothing to draw.
+    return (edges, shares[1:-1]) if np.isfinite(edges).all() else (np.empty(0), np.empty(0))

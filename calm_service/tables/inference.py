@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calm_service.errors import InputError, quoted
+from calm_service.model.definition import MAX_FEATURES
 from calm_service.model.schema import Feature, Level, Schema, checked_schema
 from calm_service.tables.coding import encode
 from calm_service.tables.columns import TableLike, all_columns, column_names
@@ -35,6 +36,8 @@ def infer_schema(
     columns = all_columns(X)
     if not columns:
         raise InputError("the table has no columns to fit on")
+    if len(columns) > MAX_FEATURES:
+        raise InputError(f"a model has at most {MAX_FEATURES:,} features, not {len(columns):,}")
     if names is None:
         names = column_names(X) or [f"x_{j}" for j in range(len(columns))]
     for what, given in (("names", names), ("types", categorical)):

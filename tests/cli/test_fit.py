@@ -48,7 +48,7 @@ def test_a_target_of_two_values_is_classified_with_the_rows_weights(run_calm, tm
         (["--target", "age"], f'shops.csv, row {FIRST_GAP}: the target "age" is missing'),
         (["--target", "kind"], 'the target "kind" has 3 classes'),
         (["--target", "sales", "--categorical", "id"], '"id" has 800 different values'),
-        (["--target", "sales", "--teacher", "forest"], 'unknown teacher "forest"'),
+        (["--target", "sales", "--effect", "rhale"], "needs derivatives"),
         (["--target", "sales", "--drop", "sales", "--drop", "id"], "two of --target"),
     ],
 )

@@ -36,7 +36,6 @@ each_pipeline = pytest.mark.parametrize("settings", PIPELINES.values(), ids=PIPE
     expected_failed_checks=lambda _: {
         "check_sample_weight_equivalence_on_dense_data": "bags draw rows, not units of weight"
     },
-    xfail_strict=False,
 )
 def test_the_estimators_pass_scikit_learns_checks(estimator, check):
     check(estimator)
@@ -129,7 +128,7 @@ def test_labels_that_a_file_cannot_hold_are_predicted_but_not_saved(labels):
     y = labels[(SALES > 1).to_numpy(int)]
     estimator = CALMClassifier().fit(FRAME, y)
     assert (estimator.predict(FRAME) == y).mean() > 0.9
-    with pytest.raises(calm.ModelError, match="both"):
+    with pytest.raises(calm.ModelError, match="two texts, two booleans"):
         estimator.to_model()
 
 

@@ -24,6 +24,7 @@ X, Y = regional(400)
 EFFECT = PDP(X, truth)
 TRUE = {0: Partition([Rule({1: Interval(hi=THRESHOLD)}), Rule({1: Interval(lo=THRESHOLD)})])}
 QUICK_EBM = {"outer_bags": 2, "max_rounds": 100, "smoothing_rounds": 20, "n_jobs": 1}
+POISSON = {**QUICK_EBM, "objective": "poisson_deviance"}
 
 
 @pytest.mark.parametrize(
@@ -37,6 +38,10 @@ QUICK_EBM = {"outer_bags": 2, "max_rounds": 100, "smoothing_rounds": 20, "n_jobs
         ({"curve_fitter_params": {"a": 1}}, "takes no curve_fitter_params"),
         ({"curve_fitter": Lines(), "curve_fitter_params": {"a": 1}, "y": Y}, "given by name"),
         ({"curve_fitter": "ebm", "curve_fitter_params": {"interactions": 3}, "y": Y}, "itself"),
+        ({"curve_fitter": "ebm", "curve_fitter_params": {"bags": 3}, "y": Y}, 'not "bags"'),
+        ({"curve_fitter": "ebm", "curve_fitter_params": POISSON, "y": abs(Y)}, "the link log"),
+        ({"y": np.c_[Y, Y]}, "1d array"),
+        ({"y": Y, "X": X[:, 0]}, "2D array"),
         ({"y": Y[:5]}, "400 rows"),
         ({"task": "classification"}, "probability"),
     ],

@@ -167,3 +167,11 @@ def test_importing_loads_neither_peer():
         "assert not {'interpret', 'calm_additive', 'effector'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_ebm_that_was_fitted_on_infinite_values_is_imported(trips):
+    X = trips[0].copy()
+    X.loc[:1, "temp"] = -np.inf, np.inf
+    ebm = fit(X, trips[1])
+    assert largest_difference(ebm, calm.import_model(ebm), X) < 1e-9

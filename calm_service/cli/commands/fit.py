@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
+from typer import Argument, Option
 
 from calm_service.cli.table_flags import name_list, with_table_flags
 from calm_service.errors import CalmError, quoted
@@ -16,36 +17,45 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-def _option(text: str, *flags: str, metavar: str = "NAME", **settings: Any) -> Any:
-    return typer.Option(*flags, help=text, metavar=metavar, **settings)
-
-
 @app.command("fit")
 @with_table_flags
 def fit(
-    data: Annotated[str, typer.Argument(help="A table: a file, a glob, a folder, or -.")],
-    target: Annotated[str, _option("The column to predict.", metavar="COLUMN")],
-    output: Annotated[Path, _option("The model file to write.", "-o", "--output", metavar="MODEL")],
+    data: Annotated[str, Argument(help="A table: a file, a glob, a folder, or -.")],
+    target: Annotated[str, Option(help="The column to predict.", metavar="COLUMN")],
+    output: Annotated[
+        Path, Option("-o", "--output", help="The model file to write.", metavar="MODEL")
+    ],
     categorical: Annotated[
-        list[str] | None, _option("Columns whose numbers are levels.", metavar="A,B")
+        list[str] | None, Option(help="Columns whose numbers are levels.", metavar="A,B")
     ] = None,
-    drop: Annotated[list[str] | None, _option("Columns to leave out.", metavar="A,B")] = None,
-    weight: Annotated[str, _option("The column of the rows' weights.", metavar="COLUMN")] = "",
+    drop: Annotated[list[str] | None, Option(help="Columns to leave out.", metavar="A,B")] = None,
+    weight: Annotated[str, Option(help="The column of the rows' weights.", metavar="COLUMN")] = "",
     task: Annotated[
-        str, _option("regression or classification; auto classifies text and two values.")
+        Literal["auto", "regression", "classification"],
+        Option(help="auto classifies text, and a target of two values."),
     ] = "auto",
     max_conditional_interactions: Annotated[
-        int, _option("The most (feature, conditioning feature) pairs.", metavar="K", min=0)
+        int, Option(help="The most (feature, conditioning feature) pairs.", metavar="K", min=0)
     ] = 10,
-    selection: Annotated[str, _option("How regions are chosen: loss or r2_gain.")] = "loss",
-    teacher: Annotated[str, _option("hgb, xgb or mlp.")] = "hgb",
-    effect: Annotated[str, _option("pdp, ale, rhale or shap.")] = "pdp",
-    curve_fitter: Annotated[str, _option("boost, ebm or surrogate.")] = "boost",
+    selection: Annotated[
+        Literal["loss", "r2_gain", "all"], Option(help="How regions are chosen.")
+    ] = "loss",
+    teacher: Annotated[
+        Literal["hgb", "xgb", "mlp"], Option(help="The black box that proposes regions.")
+    ] = "hgb",
+    effect: Annotated[
+        Literal["pdp", "ale", "rhale", "shap"], Option(help="How the teacher is read.")
+    ] = "pdp",
+    curve_fitter: Annotated[
+        Literal["boost", "ebm", "surrogate"], Option(help="How the curves are fitted.")
+    ] = "boost",
     holdout: Annotated[
         float,
-        _option("The share of rows to score on; 0 skips it.", metavar="SHARE", min=0, max=0.9),
+        Option(help="The share of rows to score on; 0 skips it.", metavar="SHARE", min=0, max=0.9),
     ] = 0.2,
-    seed: Annotated[int, _option("The same seed gives the same model.", metavar="N", min=0)] = 42,
+    seed: Annotated[
+        int, Option(help="The same seed gives the same model.", metavar="N", min=0)
+    ] = 42,
     *,
     options: TableOptions,
 ) -> None:
@@ -53,8 +63,6 @@ def fit(
     from calm_service.storage.file import atomic_write
     from calm_service.tables.files import naming_file, read_table
 
-    if task not in ("auto", "regression", "classification"):
-        raise CalmError(f"--task is regression, classification or auto, not {quoted(task)}")
     if output.exists() and Path(data).exists() and output.samefile(data):
         raise CalmError(f"{output} is the table itself; name another file with -o")
     roles = [target, weight] if weight else [target]
@@ -66,12 +74,12 @@ def fit(
     # Opened first, so that a path that cannot be written fails before the fit and not after.
     with atomic_write(output) as temporary:
         table = read_table(data, options, extra=roles, categorical=levels, drop=dropped)
-        with naming_file(data):
-            X, y, weights = _parts(table, target, weight, levels)
         # These take seconds to import, so a wrong flag or column is reported first.
         from calm_service.engine import CALMClassifier, CALMRegressor
         from calm_service.engine.holdout import score_held_out
 
+        with naming_file(data):
+            X, y, weights = _parts(table, target, weight, levels)
         if task == "auto":
             task = _task_of(y)
         estimator = (CALMRegressor if task == "regression" else CALMClassifier)(

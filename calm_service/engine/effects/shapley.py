@@ -60,14 +60,22 @@ class ShapEffect(Effect):
 
         X, rng = self._sample.X, np.random.default_rng(self._random_state)
         shares = self._sample.row_weights / self._sample.row_weights.sum()
-        background = X[rng.choice(len(X), min(len(X), _BACKGROUND_ROWS), replace=False, p=shares)]
+        background = rng.choice(len(X), min(len(X), _BACKGROUND_ROWS), replace=False, p=shares)
+        # shap takes values that are close, such as two timestamps, for equal. So it is given ranks.
+        distinct, ranks = zip(*(np.unique(x, return_inverse=True) for x in X.T), strict=True)
+        ranked = np.column_stack(ranks).astype(np.float64)
+
+        def model(rows: Floats) -> Floats:
+            columns = zip(distinct, rows.T.astype(np.intp), strict=True)
+            return self._teacher(np.column_stack([values[rank] for values, rank in columns]))
+
         # shap seeds NumPy's global generator, which is the user's.
         state = np.random.get_state()
         try:
             explainer = shap.PermutationExplainer(
-                self._teacher, background, seed=self._random_state
+                model, ranked[background], seed=self._random_state
             )
             budget = max(self._budget, 2 * X.shape[1] + 1)
-            return np.asarray(explainer(X.copy(), max_evals=budget, silent=True).values)
+            return np.asarray(explainer(ranked, max_evals=budget, silent=True).values)
         finally:
             np.random.set_state(state)

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from calm_service.engine.checks import check_count
 from calm_service.engine.fitters import Task
 from calm_service.engine.teachers.torch_module import TorchTeacher, chosen_device
 from calm_service.extras import needs_extra
@@ -35,10 +36,10 @@ class Perceptron(TorchTeacher):
         random_state: int | None = None,
     ) -> None:
         self.task = task
-        self.hidden = tuple(hidden)
-        self.epochs = epochs
+        self.hidden = [check_count("a hidden layer's size", size, least=1) for size in hidden]
+        self.epochs = check_count("epochs", epochs, least=1)
         self.learning_rate = learning_rate
-        self.batch_size = batch_size
+        self.batch_size = check_count("batch_size", batch_size, least=1)
         self.device = chosen_device(device)
         self.random_state = random_state
 

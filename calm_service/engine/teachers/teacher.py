@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from calm_service.engine.checks import check_keys
 from calm_service.engine.fitters import Task
 from calm_service.engine.registry import TEACHERS, Params, accepts, seeded
 from calm_service.engine.targets import Target
 from calm_service.engine.training import TrainingTable
-from calm_service.errors import ModelError
+from calm_service.errors import InputError, ModelError
 from calm_service.extras import needs_extra
 from calm_service.model.arrays import Floats
+from calm_service.tables.columns import folded, match_names
 
 with needs_extra("fit"):
     from sklearn.base import BaseEstimator, clone
@@ -101,6 +103,7 @@ class Teacher:
 
         output = "auto" if self._task == "classification" else "value"
         settings: dict[str, Any] = {"output": output, **(self._params or {})}
+        check_keys("a module's teacher_params", settings, ("device", "output", "batch_rows"))
         teacher = TorchTeacher(module, **settings)
         teacher.fit(self._table.X)
         return teacher
@@ -140,10 +143,14 @@ class Teacher:
                 )
             method = teacher
         # An estimator that was fitted on a frame wants its own columns, with real levels.
-        names = getattr(getattr(method, "__self__", teacher), "feature_names_in_", None)
-        if names is None or not set(names) <= set(self._table.names):
+        names = list(getattr(getattr(method, "__self__", teacher), "feature_names_in_", ()))
+        if {*map(folded, names)}.isdisjoint(map(folded, self._table.names)):
             return method  # type: ignore[no-any-return]
-        return lambda X: method(self._table.frame(X)[list(names)])
+        try:
+            places = match_names(self._table.names, names)
+        except InputError as error:
+            raise InputError(f"the teacher was fitted on other columns: {error}") from None
+        return lambda X: method(self._table.frame(X).iloc[:, places].set_axis(names, axis=1))
 
     def _output(self, X: Floats) -> Floats:
         output = np.asarray(self._forward(X), dtype=np.float64)

@@ -26,9 +26,13 @@ _PROBE_ROWS = 4096
 def chosen_device(device: str) -> torch.device:
     if device == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if torch.device(device).type == "cuda" and not torch.cuda.is_available():
+    try:
+        chosen = torch.device(device)
+    except RuntimeError:
+        raise ModelError(f"torch knows no device {quoted(device)}") from None
+    if chosen.type == "cuda" and not torch.cuda.is_available():
         raise ModelError(f"the device {quoted(device)} was asked for, but torch finds no CUDA")
-    return torch.device(device)
+    return chosen
 
 
 class TorchTeacher:
@@ -76,7 +80,8 @@ class TorchTeacher:
         """The derivative of `forward` by each feature, (rows, features)."""
 
         def gradient(x: torch.Tensor, _: slice) -> torch.Tensor:
-            return torch.autograd.grad(self._score(x.requires_grad_()).sum(), x)[0]
+            # A copy, since a module may write to its input.
+            return torch.autograd.grad(self._score(x.requires_grad_().clone()).sum(), x)[0]
 
         with torch.inference_mode(False), torch.enable_grad():
             return self._in_batches(X, gradient)

@@ -1,19 +1,24 @@
 """The built-in teachers that boost trees."""
 
 import json
+import warnings
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
-from calm_service._kernels import partition
+from calm_service._kernels import partition, thread_limit
 from calm_service.calibration.metrics import sigmoid
+from calm_service.engine.boosting.workers import Workers
 from calm_service.engine.fitters import Task
 from calm_service.errors import ModelError, quoted
 from calm_service.extras import needs_extra
 from calm_service.model.arrays import Floats
 from calm_service.model.schema import Schema
+
+with needs_extra("fit"):
+    from threadpoolctl import ThreadpoolController
 
 # XGBoost's names, which calm-additive's scripts give to their default teacher.
 _SAME_IN_HGB = {"n_estimators": "max_iter", "reg_lambda": "l2_regularization"}
@@ -30,6 +35,11 @@ _NODE_FIELDS = (
 )
 # Few enough for Ctrl-C to be heard between two calls.
 _ROWS_A_CALL = 4096
+# OpenMP's threads meet at every node of a tree, and on a busy machine each meeting can take a
+# whole time slice. So a table gets a thread only for so many cells.
+_CELLS_A_THREAD = 1 << 20
+# The rows on which our walk through XGBoost's trees is compared with its own predictions.
+_CHECKED_ROWS = 8
 
 
 class TreeTeacher:
@@ -39,7 +49,16 @@ class TreeTeacher:
         self.model = model
 
     def fit(self, X: Floats, y: Floats, sample_weight: Floats | None = None) -> None:
-        self.model.fit(X, y, sample_weight=sample_weight)
+        openmp = ThreadpoolController().select(user_api="openmp")
+        allowed = [library["num_threads"] for library in openmp.info()]
+        threads = min(1 + X.size // _CELLS_A_THREAD, thread_limit(), *allowed)
+        try:
+            with openmp.limit(limits=threads):
+                self.model.fit(X, y, sample_weight=sample_weight)
+        except ValueError as error:
+            raise ModelError(
+                f"the teacher cannot be fitted: {str(error).splitlines()[0]}"
+            ) from error
 
     def forward(self, X: Floats) -> Floats:
         if hasattr(self.model, "predict_proba"):
@@ -59,9 +78,28 @@ class _HistogramBoosting(TreeTeacher):
         nominal = [
             j for j, f in enumerate(schema) if 2 < len(f.levels or ()) <= self.model.max_bins
         ]
-        if self.model.categorical_features == "from_dtype" and nominal:
+        if nominal and str(self.model.categorical_features) == "from_dtype":
             self.model.set_params(categorical_features=nominal)
         super().fit(X, y, sample_weight)
+
+    def forward(self, X: Floats) -> Floats:
+        """On threads of our own, which share out the rows and need not meet after each tree."""
+        forward, openmp = super().forward, _openmp()
+
+        def alone(rows: Floats) -> Floats:
+            with openmp.limit(limits=1):
+                return forward(rows)
+
+        # scikit-learn sets and restores warning filters, which threads can do out of order.
+        with warnings.catch_warnings(), Workers() as workers:
+            parts = np.array_split(X, min(1 + len(X) // _ROWS_A_CALL, thread_limit()))
+            return np.concatenate(workers.map(alone, parts))
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    """Finding the loaded libraries is slow, and scikit-learn's is among them by now."""
+    return ThreadpoolController().select(user_api="openmp")
 
 
 class _XGBoost(TreeTeacher):
@@ -75,10 +113,15 @@ class _XGBoost(TreeTeacher):
         parts = np.array_split(rows, -(-len(rows) // _ROWS_A_CALL))
         sums = np.concatenate([forest.sweep(part, feature, grid.tolist()) for part in parts])
         sums = sums.reshape(len(X), -1)
-        # The trees add to a base score, which one prediction reveals.
-        first = rows[:1].copy()
-        first[0, feature] = np.nan
-        sums += self.model.predict(first, output_margin=True)[0] - sums[0, -1]
+        # The trees add to a base score, which predictions reveal. If they show no one such score,
+        # this XGBoost is more than we have read of it.
+        probes = np.repeat(rows[:_CHECKED_ROWS], len(grid) + 1, axis=0)
+        probes[:, feature] = np.resize([*grid, np.nan], len(probes))
+        margins = self.model.predict(probes, output_margin=True)
+        bases = margins - sums[:_CHECKED_ROWS].reshape(-1)
+        if np.ptp(bases) > 1e-4 * np.abs(margins).max():
+            return None
+        sums += bases[len(grid)]
         places = np.searchsorted(grid, values[0].astype(np.float32))
         return _LINKS[self.model.objective](sums[:, places])
 
@@ -90,7 +133,7 @@ class _XGBoost(TreeTeacher):
         """The trees, unless a setting makes the output more than a link of their sum."""
         model = self.model
         plain = model.booster in (None, "gbtree") and model.objective in _LINKS
-        if not plain or model.feature_types or not np.isnan(model.missing):
+        if not plain or model.feature_types or not np.isnan(model.missing or 0):
             return None
         stored = json.loads(model.get_booster().save_raw("json"))
         trees = stored["learner"]["gradient_booster"]["model"]["trees"]

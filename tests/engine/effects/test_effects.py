@@ -84,3 +84,10 @@ def test_a_rare_level_of_a_large_category_takes_the_average_effect():
 def test_rhale_without_derivatives_says_what_it_needs():
     with pytest.raises(ValueError, match="needs derivatives"):
         RHALE(X, truth).curve(0)
+
+
+@pytest.mark.parametrize(("start", "unit"), [(1.7e9, 1), (0, 1e-9)], ids=["timestamps", "tiny"])
+def test_shap_tells_values_apart_however_close_they_are(start, unit):
+    rows = X[:100] * [unit, 1, 1] + [start, 0, 0]
+    curve = ShapEffect(rows, lambda X: (X[:, 0] - start) / unit + X[:, 1], budget=7).curve(0)
+    assert np.diff(curve([start, start + unit])) == pytest.approx(1, abs=1e-3)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
@@ -7,7 +8,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import LinearSVC
 
-from calm_service import CALMClassifier, CALMRegressor, register_teacher
+from calm_service import CALMClassifier, CALMRegressor, InputError, ModelError, register_teacher
+from calm_service.engine import PDP
 from tests.engine.generated import regional, shops, truth, truth_jac
 
 X, Y = regional(400)
@@ -117,11 +119,15 @@ def test_a_teacher_that_cannot_take_weights_says_so():
         ({"teacher": lambda X: X}, "shape"),
         ({"teacher": lambda X: X[:, 0] * np.nan}, "gave nan"),
         ({"teacher": truth, "teacher_params": {"a": 1}}, "teacher_params are for"),
+        ({"teacher_params": {"max_iter": -1}}, "cannot be fitted: .*max_iter"),
+        ({"teacher": "mlp", "teacher_params": {"depth": 2}}, 'hidden, .*not "depth"'),
+        ({"teacher": "mlp", "teacher_params": {"device": "gpu"}}, 'no device "gpu"'),
+        ({"teacher": "mlp", "teacher_params": {"batch_size": 0}}, "batch_size must be"),
         ({"teacher_params": {"subsample": 0.5}}, 'set teacher="xgb"'),
     ],
 )
 def test_a_teacher_that_cannot_be_used_is_refused_with_the_reason(settings, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ModelError, match=message):
         CALMClassifier(**settings).fit(X, Y > 0)
 
 
@@ -136,3 +142,21 @@ def test_a_surrogate_of_a_teacher_of_the_other_class_gets_a_warning(recwarn):
 def test_a_surrogate_of_a_teacher_in_another_unit_gets_a_warning():
     with pytest.warns(UserWarning, match="should give y in its own unit"):
         CALMRegressor(teacher=truth, **PAPER).fit(X, np.exp(Y) + 100)
+
+
+def test_a_teacher_that_was_fitted_on_a_frame_gets_its_columns_by_name_or_is_refused():
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    teacher = KNeighborsRegressor().fit(frame, Y)
+    shuffled = frame[["c", "a", "b"]].rename(columns={"a": "A"})
+    assert PDP(shuffled, teacher).curve("b") == PDP(frame, teacher).curve("b")
+    with pytest.raises(InputError, match=r'other columns: .*"a"'):
+        PDP(shuffled.rename(columns={"A": "z"}), teacher).curve("b")
+
+
+def test_a_summary_leaves_the_teacher_out_for_rows_that_it_may_not_accept(capsys):
+    frame, sales = shops(400)
+    estimator = CALMRegressor().fit(frame, sales)
+    with pytest.warns(UserWarning, match="unseen"):
+        estimator.print_summary(frame.replace("bar", "pub"), sales)
+    text = capsys.readouterr().out
+    assert "no regions" in text and "teacher" not in text

@@ -101,3 +101,9 @@ def test_a_batch_too_large_for_the_card_is_split():
     teacher = TorchTeacher(wide, "cuda", batch_rows=rows)
     assert teacher.forward(np.zeros((rows, 3))).shape == (rows,)
     assert teacher.batch_rows < rows
+
+
+def test_a_module_that_writes_to_its_input_has_derivatives():
+    module = torch.nn.Sequential(torch.nn.ReLU(inplace=True), torch.nn.Linear(3, 1))
+    slopes = module[1].weight.detach().numpy()
+    assert TorchTeacher(module).jac(X) == pytest.approx((X > 0) * slopes)
