@@ -103,8 +103,8 @@ class FeedbackStore:
             category = None if ledger.category_column is None else batch.category
             events, categories = read_events(known, *batch[1:3], category, batch.weights)
             _check_ids(batch.ids, len(events.logits))
-            records = np.ones(len(events.logits), log.RECORD)
-            records["code"], records["logit"] = events.codes, events.logits
+            records = np.empty(len(events.logits), log.RECORD)
+            records["sign"], records["code"], records["logit"] = 1, events.codes, events.logits
             records["label"], records["weight"] = events.labels, events.weights
             records["probability"] = _probabilities(self._latest_fit(ledger), events)
 

@@ -12,11 +12,12 @@ from calm_service.storage.feedback_errors import StoreUnavailable, StoreUnusable
 # The first with ON CONFLICT.
 _OLDEST = (3, 24)
 # FULL syncs the log at each commit. Scattered ids touch a page each, so a checkpoint at the
-# default of 1,000 pages would follow every batch.
+# default of 1,000 pages would follow every batch. Some builds zero every page that is freed, which
+# would write the log twice.
 SQLITE_SETTINGS = """
 PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
 PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 8000; PRAGMA temp_store = MEMORY;
-PRAGMA journal_size_limit = 67108864;
+PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = FAST;
 """
 
 
