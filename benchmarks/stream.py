@@ -20,6 +20,7 @@ from calm_service import Client, Model, import_model
 from calm_service.client.plan import Plan
 from calm_service.tables.coding import encode
 from calm_service.wire.batch import Options
+from calm_service.wire.bundles import BUNDLE_BYTES, Bundler
 from calm_service.wire.responses import encode_response
 from calm_service.worker.process import worker_process
 
@@ -28,8 +29,10 @@ METHOD = """calm-additive's default models of Bike and Adult are imported and se
 model of 100 continuous features, by one worker with its metrics and admission on. A stream is a
 million resampled rows in batches of 8,192, timed from the caller's batch to its `Scores`. Arrow
 batches hold categories as one-byte dictionary codes. The echo is an asyncio grpcio server in its
-own process, with the worker's heap setting. It is sent our requests, already encoded, and answers
-each with as many bytes as we do. Client and server share the machine's cores."""
+own process, with the worker's heap setting. It is sent our requests, already encoded, one to a
+message, and answers each with as many bytes as we do. Our client bundles the requests that are
+ready together, so one row also sends the echo full bundles. Client and server share the machine's
+cores."""
 
 BATCH_ROWS, BATCHES = 8192, 123
 
@@ -67,6 +70,7 @@ def measure() -> Iterator[Figure]:
             yield _difference(client, peers["bike"], frames["bike"])
             for name, form, table in cases:
                 yield _stream(client, name, models[name], form, table)
+            yield _stream(client, "bike", models["bike"], "Arrow", tables["bike"], bundled=True)
             for name, form, table in cases:
                 yield _one_row(client, name, models[name], form, table[:1])
 
@@ -89,19 +93,24 @@ def _traffic(client: Client, name: str, model: Model, X: Any) -> tuple[list[byte
     return requests, len(reply) // len(requests)
 
 
-def _stream(client: Client, name: str, model: Model, form: str, table: Any) -> Figure:
+def _stream(
+    client: Client, name: str, model: Model, form: str, table: Any, bundled: bool = False
+) -> Figure:
     batches = [table[start : start + BATCH_ROWS] for start in range(0, len(table), BATCH_ROWS)]
     traffic = [_traffic(client, name, model, batch) for batch in batches]
-    with echo_channel(traffic[0][1]) as channel:
+    requests = [r for sent, _ in islice(cycle(traffic), BATCHES) for r in sent]
+    bundler = Bundler(BUNDLE_BYTES if bundled else 0)
+    messages = [message for r in requests for message in bundler.add(r)] + bundler.flush()
+    with echo_channel(traffic[0][1] * len(requests) // len(messages)) as channel:
         echo = channel.stream_stream("/echo/Stream")
-        requests = [r for sent, _ in islice(cycle(traffic), BATCHES) for r in sent]
         ours, bare = paired(
             lambda: deque(client.score_stream(name, islice(cycle(batches), BATCHES)), 0),
-            lambda: deque(echo(iter(requests)), 0),
+            lambda: deque(echo(iter(messages)), 0),
             repeats=15,
         )
     rates = (f"{BATCH_ROWS * BATCHES / seconds / 1e6:.1f} M rows/s" for seconds in (ours, bare))
-    return Figure(f"a stream, {name}, {form}", *rates, 100 * bare / ours, 65, unit="%")
+    title = f"a stream, {name}, {form}" + bundled * ", against an echo of full bundles"
+    return Figure(title, *rates, 100 * bare / ours, None if bundled else 65, unit="%")
 
 
 def _one_row(client: Client, name: str, model: Model, form: str, row: Any) -> Figure:
