@@ -22,6 +22,7 @@ from calm_service import (
 )
 from tests.models import churn_model, churn_table, on, random_model, random_rows
 from tests.reference import score_row
+from tests.workers import assert_same_scores
 
 pytestmark = pytest.mark.filterwarnings("ignore::calm_service.errors.InputWarning")
 BACK_ENDS = _kernels.available_backends()
@@ -189,6 +190,16 @@ def test_a_score_does_not_depend_on_the_batch_or_the_threads():
         assert_array_equal(scores.contributions[-1009:], model.contributions(few))
         assert_array_equal(scores.reasons.amount[-1009:], scores.reasons.amount[:1009])
         assert scores.missing["x0"] == np.isnan(many[:, 0]).sum()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_chunk_may_end_inside_a_block(seed):
+    model = random_model(seed)
+    X = random_rows(model, 70_000, seed)
+    table = pa.table(as_columns(X))
+    chunked = pa.concat_tables([table[:9001], table[9001:9004], table[9004:]])
+    for options in ({}, {"contributions": True, "reasons": 1}):
+        assert_same_scores(model.score_batch(chunked, **options), model.score_batch(X, **options))
 
 
 def test_sixty_four_leaves_and_a_fallback_are_told_apart():

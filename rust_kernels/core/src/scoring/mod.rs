@@ -23,7 +23,7 @@ const BLOCK_BYTES: usize = 1 << 20;
 /// Starting a thread costs as much as scoring some 50,000 values.
 const VALUES_PER_THREAD: usize = 1 << 18;
 
-/// Where results go. A slice has an entry for each row, or is empty if it is not wanted.
+/// Where results go. A slice begins with an entry for each row, or is empty if it is not wanted.
 #[derive(Default)]
 pub struct Outputs<'a> {
     pub score: &'a mut [f64],
@@ -110,7 +110,8 @@ impl CompiledModel {
             .collect();
         let label_bytes = request.classes.len() / 2;
         let blocks = (0..rows).step_by(block_rows).map(|start| {
-            (start..rows.min(start + block_rows), outputs.split_off(block_rows, label_bytes))
+            let length = block_rows.min(rows - start);
+            (start..start + length, outputs.split_off(length, label_bytes))
         });
         let finished = threads::share(
             request.threads.min(rows * self.features.len() / VALUES_PER_THREAD),
