@@ -24,6 +24,7 @@ from calm_service.client.failures import Attempts, RemoteError, failure, refusal
 from calm_service.client.window import IN_FLIGHT, Job
 from calm_service.errors import CalmError, quoted
 from calm_service.wire.bundles import Bundler, unbundle
+from calm_service.wire.heap import keep_heap
 
 T = TypeVar("T")
 File: TypeAlias = str | os.PathLike[str]
@@ -174,6 +175,7 @@ class Endpoint(ABC):
         bundle_bytes: int = 0,
     ) -> AsyncGenerator[tuple[Job, list[Any]], None]:
         """Each job with its replies. A stream that breaks resumes at the first unanswered job."""
+        keep_heap()
         stream = self._open_stream(
             self._stub(method), self._metadata, jobs, in_flight, bundle_bytes
         )

@@ -11,6 +11,7 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from calm_service.errors import CalmError
+from calm_service.wire.heap import keep_heap
 from calm_service.worker.core import Core
 from calm_service.worker.exposition import serving_http
 from calm_service.worker.feedback import feedback_service
@@ -45,9 +46,7 @@ async def run_server(
     `shared` is the folder of a worker's several processes. The port opens only once the models
     are loaded, so that a process which is starting takes no connection from one that is ready.
     """
-    # Freeing a large block raises glibc's thresholds for giving memory back. Below them, every
-    # batch would fault its pages in anew.
-    bytes(16 << 20)
+    keep_heap()
     stop = asyncio.Event()
     for number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
