@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from calm_service.errors import InputError, quoted
 from calm_service.model.schema import Feature, Level
+from calm_service.tables.buffers import joined
 from calm_service.tables.coding import encode
 from calm_service.tables.columns import all_columns
 
@@ -102,7 +103,7 @@ def distinct_values(column: Any) -> tuple[list[Any], NDArray[np.int32]]:
     try:
         array = array if isinstance(array, pa.Array | pa.ChunkedArray) else pa.array(array)
         if isinstance(array, pa.ChunkedArray):
-            array = array.combine_chunks()
+            array = joined(array)
         if array.type == pa.float16():
             array = array.cast(pa.float32())
         is_coded = pa.types.is_dictionary(array.type)

@@ -13,8 +13,8 @@ from calm_service._kernels import join_fields
 from calm_service.client.window import Job
 from calm_service.generated import scoring_pb2 as pb
 from calm_service.scoring.scores import Direction, check_reasons
-from calm_service.tables.arrow_schema import is_unusual, layout_of
-from calm_service.tables.buffers import standardised, unusable
+from calm_service.tables.arrow_schema import VIEWS, is_unusual, layout_of, value_type
+from calm_service.tables.buffers import joined, standardised, unusable
 from calm_service.tables.columns import TableLike, all_columns, column_names, folded, select_columns
 from calm_service.wire.arrow import write_plain, write_stream
 from calm_service.wire.batch import Options
@@ -167,12 +167,11 @@ def _sendable(source: Any, name: str, largest_dictionary: int) -> Any:
     kind = column.type
     is_coded = isinstance(kind, pa.DictionaryType)
     if is_unusual(kind):
-        try:
-            if is_coded:
-                column = column.cast(pa.dictionary(kind.index_type, pa.large_string()))
-            return column.cast(pa.large_string())
-        except pa.ArrowException:
-            raise unusable(name, kind) from None
+        if value_type(kind).id not in VIEWS:
+            raise unusable(name, kind)
+        if is_coded:
+            column = column.cast(pa.dictionary(kind.index_type, pa.large_string()))
+        return column.cast(pa.large_string())
     if is_coded:
         chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
         if any(c.dictionary.get_total_buffer_size() > largest_dictionary for c in chunks):
@@ -189,9 +188,7 @@ def _decoded(column: Any) -> Any:
 
 
 def _whole(column: pa.ChunkedArray) -> pa.Array:
-    if column.num_chunks == 1:
-        return column.chunk(0)
     try:
-        return column.combine_chunks()
+        return joined(column)
     except pa.ArrowException:  # Dictionaries do not always unify.
         return _decoded(column).combine_chunks()

@@ -120,6 +120,17 @@ def unusable(name: str, kind: object) -> InputError:
     )
 
 
+def joined(column: pa.ChunkedArray) -> pa.Array:
+    """Raises pyarrow's error for dictionaries that it cannot unify."""
+    chunks, kind = [chunk for chunk in column.chunks if len(chunk)], column.type
+    if len(chunks) == 1:
+        return chunks[0]
+    if isinstance(kind, pa.DictionaryType) and kind.value_type == pa.float16():
+        # Unifying these would turn each entry into the number that its bits spell.
+        column = column.cast(pa.dictionary(kind.index_type, pa.float32()))
+    return column.combine_chunks()
+
+
 def buffers(source: Source, name: str) -> NDArray[Any] | Column:
     """The whole column, as the kernels read it."""
     if is_readable(source):
@@ -128,8 +139,7 @@ def buffers(source: Source, name: str) -> NDArray[Any] | Column:
         return Column(source._codes, None, buffers(_categories(source, name), name))
     array = standardised(source, name)
     if isinstance(array, pa.ChunkedArray):
-        chunks = [chunk for chunk in array.chunks if len(chunk)]
-        array = chunks[0] if len(chunks) == 1 else array.combine_chunks()
+        array = joined(array)
     return array if is_readable(array) else _arrow_buffers(array, name)
 
 

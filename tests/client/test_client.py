@@ -225,3 +225,19 @@ def test_an_unknown_model_is_an_error_that_lists_the_known_ones(client):
     with pytest.raises(RemoteError, match=r'no model is named "chum".*"churn"') as raised:
         client.score_batch("chum", churn_table())
     assert pickle.loads(pickle.dumps(raised.value)).code == grpc.StatusCode.NOT_FOUND
+
+
+def test_chunks_with_float16_dictionaries_score_as_their_values(client):
+    X, values = dict(churn_table(2)), np.float16([100, 300])
+    expected = churn_model().score_batch(X | {"minutes": values})
+    chunks = [pa.DictionaryArray.from_arrays([0], pa.array(values[i : i + 1])) for i in (0, 1)]
+    X["minutes"] = pa.chunked_array(chunks)
+    assert_same_scores(churn_model().score_batch(X), expected)
+    assert_same_scores(client.score_batch("churn", X), expected)
+
+
+def test_a_column_of_periods_is_refused_as_it_is_in_process(client):
+    X = churn_table(2).assign(calls=pd.period_range("2020", periods=2, freq="M"))
+    for score in (churn_model().score_batch, lambda X: client.score_batch("churn", X)):
+        with pytest.raises(InputError, match='"calls" holds'):
+            score(X)
