@@ -236,8 +236,8 @@ def test_chunks_with_float16_dictionaries_score_as_their_values(client):
     assert_same_scores(client.score_batch("churn", X), expected)
 
 
-def test_a_column_of_periods_is_refused_as_it_is_in_process(client):
-    X = churn_table(2).assign(calls=pd.period_range("2020", periods=2, freq="M"))
+def test_an_extension_type_is_refused_as_it_is_in_process(client):
+    X = dict(churn_table(2)) | {"calls": pa.array(pd.period_range("2020", periods=2, freq="M"))}
     for score in (churn_model().score_batch, lambda X: client.score_batch("churn", X)):
         with pytest.raises(InputError, match='"calls" holds'):
             score(X)
