@@ -1,5 +1,7 @@
 """Types for the text columns of a file, where no model gives them."""
 
+import unicodedata
+
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute
@@ -24,7 +26,7 @@ def inferred(name: str, text: pa.ChunkedArray, plain: pa.ChunkedArray, may_mix: 
     Numbers with some other text among them are an error unless `may_mix`: one stray cell would
     otherwise turn a measurement into a category.
     """
-    text = compute.utf8_normalize(compute.utf8_trim_whitespace(text), "NFC")
+    text = compute.utf8_trim_whitespace(text)
     text = compute.if_else(compute.equal(text, ""), None, text).combine_chunks()
     values = text.unique().drop_null()
     words = compute.match_substring_regex(values, "(?i)^(true|false)$")
@@ -32,18 +34,24 @@ def inferred(name: str, text: pa.ChunkedArray, plain: pa.ChunkedArray, may_mix: 
         truth = encode({name: text}, (Feature(name, (False, True)),))[:, 0]
         return pa.array(truth == 1, mask=np.isnan(truth))
     if _share(values, _IDENTIFIER) > 0:
-        return text
+        return _composed(text, values)
     try:
         numbers = as_numbers(name, plain)
     except InputError as error:
         if may_mix or _share(text, NUMBER_LIKE) <= 0.5:
-            return text
+            return _composed(text, values)
         reason = f"{error.reason} (most of the column is numbers, and it is not --categorical)"
         raise InputError(reason, error.row, name) from None
     known = np.asarray(numbers.drop_null())
     if len(known) and np.all(np.abs(known) < 2**53) and np.all(known % 1 == 0):
         return numbers.cast(pa.int64())
     return numbers
+
+
+def _composed(text: pa.Array, values: pa.Array) -> pa.Array:
+    """One spelling of each accent. In pyarrow 19, `utf8_normalize` only ever decomposes."""
+    composed = [unicodedata.normalize("NFC", value) for value in values.to_pylist()]
+    return pa.array(composed, text.type).take(compute.index_in(text, values))
 
 
 def _are_missing(text: pa.Array) -> bool:

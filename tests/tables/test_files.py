@@ -129,7 +129,8 @@ def test_types_are_inferred_for_fitting_and_identifiers_stay_text(read):
 
 
 def test_an_accent_gives_one_level_however_it_is_encoded(read):
-    assert len(set(read("city,n\nOrle\u0301ans,1\nOrl\u00e9ans,2\n", None)["city"])) == 1
+    cities = read("city,n\nOrle\u0301ans,1\nOrl\u00e9ans,2\n,3\n", None)["city"]
+    assert cities == ["Orl\u00e9ans", "Orl\u00e9ans", None]
 
 
 def test_one_stray_cell_does_not_turn_a_measurement_into_a_category(read):
