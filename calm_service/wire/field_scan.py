@@ -15,8 +15,7 @@ _SMALL_BYTES = 2 * MAX_FIELDS
 
 def refuse_too_many_fields(data: bytes, message_type: Any) -> None:
     if has_more_fields(data, message_type, MAX_FIELDS):
-        reason = f"the request has more than {MAX_FIELDS:,} fields"
-        raise Refusal(StatusCode.RESOURCE_EXHAUSTED, reason)
+        raise _too_many_fields()
 
 
 def split_trailing(data: bytes, wanted: int) -> tuple[bytes, list[memoryview]]:
@@ -24,9 +23,16 @@ def split_trailing(data: bytes, wanted: int) -> tuple[bytes, list[memoryview]]:
     if len(data) <= _SMALL_BYTES:
         return data, []
     head, run = 0, []
-    for end, number, contents in fields(memoryview(data)):
+    for count, (end, number, contents) in enumerate(fields(memoryview(data))):
+        if count == MAX_FIELDS:
+            raise _too_many_fields()
         if number == wanted and contents is not None:
             run.append(contents)
         else:
             head, run = end, []
     return data[:head], run
+
+
+def _too_many_fields() -> Refusal:
+    reason = f"the request has more than {MAX_FIELDS:,} fields"
+    return Refusal(StatusCode.RESOURCE_EXHAUSTED, reason)

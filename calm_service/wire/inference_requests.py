@@ -36,8 +36,8 @@ class Request(NamedTuple):
 
 def parse_request(data: bytes) -> Request:
     """Raw contents come last from any usual client, and are then read where they lie."""
-    refuse_too_many_fields(data, pb.ModelInferRequest.DESCRIPTOR)
     head, tail = split_trailing(data, pb.ModelInferRequest.RAW_INPUT_CONTENTS_FIELD_NUMBER)
+    refuse_too_many_fields(head, pb.ModelInferRequest.DESCRIPTOR)
     message = pb.ModelInferRequest.FromString(head)
     request = Request(message, message.id, [*message.raw_input_contents, *tail])
     message.ClearField("id")

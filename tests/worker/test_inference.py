@@ -216,9 +216,10 @@ def test_a_bad_request_is_refused_with_its_cause(client, inputs, options, code, 
     [
         (b"\x2a\x00" * 4_000_000, "RESOURCE_EXHAUSTED"),
         (b"\x2a\x80\x89\x7a" + b"\x22\x00" * 1_000_000, "RESOURCE_EXHAUSTED"),
+        (b"\x3a\x00" * 131_073, "RESOURCE_EXHAUSTED"),
         (b"\xff" * 1_000_000, "INVALID_ARGUMENT"),
     ],
-    ids=["empty tensors", "empty parameters of a tensor", "no message"],
+    ids=["empty tensors", "empty parameters of a tensor", "empty raw contents", "no message"],
 )
 def test_a_flood_of_fields_is_refused_unparsed(worker, data, code):
     with grpc.insecure_channel(worker.address) as channel, pytest.raises(grpc.RpcError) as refusal:
