@@ -8,7 +8,8 @@ from benchmarks.clusters import local_spark
 from calm_service import Curve, FeatureTerms, InputError, Model, ModelTerms
 from tests.models import churn_model
 
-pytestmark = pytest.mark.xdist_group("spark")
+# Several JVMs must start, which takes minutes on a busy machine.
+pytestmark = [pytest.mark.xdist_group("spark"), pytest.mark.timeout(1200)]
 
 
 @pytest.fixture(scope="module")
