@@ -116,9 +116,9 @@ class Search:
         bags = self._bags.copy()
         bags.set_regions(move.feature, move.tree.rows, len(move.tree.regions))
         gain = self._loss - self._target.deviance(self._trainer.boost(bags, TRIAL_ROUNDS, RATE))
+        if not gain > LEAST_SHARE * self._loss:
+            return None
         noise, choices = bags.noise_where_changed(self._bags), self._moves.choices(move)
         nats = choices - RELIEF * math.log(max(len(self._steps), 1))
         price = noise * (BASE_PRICE + PRICE_PER_NAT * max(nats, 0))
-        if gain > max(price, LEAST_SHARE * self._loss):
-            return _Trial(move, bags, gain - PARSIMONY * noise * choices)
-        return None
+        return _Trial(move, bags, gain - PARSIMONY * noise * choices) if gain > price else None

@@ -194,6 +194,9 @@ def test_ctrl_c_stops_the_search_and_its_threads():
     def progress(stage, fraction):
         if fraction > 0 and timer.ident is None:
             timer.start()
+        # However late the timer's thread runs, the search is still there to be stopped.
+        if fraction == 1:
+            timer.join()
 
     fitter = Booster(X, SCHEMA, X[:, :5].sum(axis=1) ** 2 + noise, progress=progress)
     with pytest.raises(KeyboardInterrupt):
