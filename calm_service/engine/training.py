@@ -129,7 +129,7 @@ def as_table(X: Any) -> Any:
         X = np.array(X, dtype=object)
     try:
         array = check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=0)
-    except (TypeError, ValueError) as error:
+    except ValueError as error:  # Its checks want the TypeError of a sparse matrix as it is.
         raise InputError(str(error)) from None
     if array.dtype == object:
         for kind in set(map(type, array.flat)) & {dict, list, set, tuple}:
