@@ -11,8 +11,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+from numpy.typing import NDArray
 
 from calm_service.errors import InputError, quoted
 from calm_service.tables.blocks import Block, BrokenRow, Selection
@@ -63,7 +65,7 @@ class Splitter:
         self._layout = layout
         self._picked = picked
         self._width = len(layout.names)
-        self._blank_row = re.compile(b'\n[ \t"%b]*\r?\n' % re.escape(layout.separator.encode()))
+        self._filler = b' \t"' + layout.separator.encode()
         # A last row of our own, which a quote left open would swallow.
         self._sentinel = layout.separator.join("0" * self._width).encode() + b"\n"
 
@@ -73,10 +75,9 @@ class Splitter:
         body = text.rstrip("\r\n")
         if not body or layout.separator == " " or (layout.spaced and '"' in text):
             return None
-        data = b"".join([b"\n", body.encode(), b"\n", self._sentinel])
-        if b"\r" in data:
-            data = re.sub(b"\r(?!\n)", b"\n", data)
-        if self._blank_row.search(data):
+        data = b"".join([body.encode(), b"\n", self._sentinel])
+        ends = _line_ends(data)
+        if self._has_blank_row(data, ends):
             return None
         read = sorted({str(index) for index in self._picked.values()})
         try:
@@ -96,9 +97,9 @@ class Splitter:
             )
         except pa.ArrowInvalid:
             return None
-        if len(table) != data.count(b"\n") - 1:
+        if len(table) != len(ends):
             return None
-        table = table.slice(0, len(table) - 1).select(list(map(str, self._picked.values())))
+        table = table.slice(0, len(ends) - 1).select(list(map(str, self._picked.values())))
         if layout.spaced:
             from pyarrow import compute
 
@@ -107,6 +108,15 @@ class Splitter:
             )
         empty_lines = text[len(body) :].splitlines()[1:]
         return Block(table.rename_columns(list(self._picked)), blank_rows=len(empty_lines))
+
+    def _has_blank_row(self, data: bytes, ends: NDArray[np.intp]) -> bool:
+        """Whether any line is all filler. Most are ruled out by their first byte."""
+        codes = np.frombuffer(data, np.uint8)
+        starts = np.concatenate([[0], ends[:-2] + 1])
+        first = codes[starts + (codes[starts] == ord('"'))]
+        suspects = starts[np.isin(first, list(self._filler + b"\r\n"))]
+        blank = re.compile(b"[%b]*[\r\n]" % re.escape(self._filler))
+        return any(blank.match(data, start) for start in suspects.tolist())
 
     def careful(self, text: str, file: TextLines) -> Block:
         """The rows that start in `text`. The last may go on in `file`."""
@@ -155,3 +165,11 @@ class Splitter:
     def _is_blank(self, cells: list[str], line: str) -> bool:
         # In a file of one column, "" is how a missing value is written.
         return not "".join(cells).strip(" \t") and not (self._width == 1 and '"' in line)
+
+
+def _line_ends(data: bytes) -> NDArray[np.intp]:
+    codes = np.frombuffer(data, np.uint8)
+    ends = codes == ord("\n")
+    if b"\r" in data:
+        ends[:-1] |= (codes[:-1] == ord("\r")) & ~ends[1:]
+    return np.flatnonzero(ends)
