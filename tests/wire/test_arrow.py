@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -138,3 +140,13 @@ def test_a_bad_value_that_was_read_in_place_is_named():
     name = table.column_names[0]
     with pytest.raises(InputError, match=f'row 1: "{name}" needs a number, but is "warm"'):
         churn_model().score_batch(read(table.set_column(0, name, pa.array(["1", "warm"]))))
+
+
+def test_a_buffer_out_of_alignment_is_damage():
+    table = pa.table(churn_table(3))
+    stream, length = arrow_bytes(table), table.column(0).nbytes
+    moved = stream.replace(struct.pack("<qq", 0, length), struct.pack("<qq", 1, length))
+    assert moved != stream
+    request = parse_request(pb.ScoreRequest(arrow=moved).SerializeToString())
+    with pytest.raises(InputError, match=r"damaged.*aligned"):
+        request.batch().read(churn_model())

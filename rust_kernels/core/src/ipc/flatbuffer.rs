@@ -1,14 +1,14 @@
 //! As much of the flatbuffer format as Arrow's headers need. Reading trusts no offset.
 
-/// The little-endian number of `width` bytes at `at`.
+/// The little-endian number of `width` bytes at `at`, which must be aligned to it.
 pub fn number(data: &[u8], at: usize, width: usize) -> Option<u64> {
     let mut bytes = [0; 8];
     bytes[..width].copy_from_slice(data.get(at..)?.get(..width)?);
-    Some(u64::from_le_bytes(bytes))
+    at.is_multiple_of(width).then_some(u64::from_le_bytes(bytes))
 }
 
 fn follow(data: &[u8], pointer: usize) -> Option<usize> {
-    pointer.checked_add(number(data, pointer, 4)? as usize)
+    pointer.checked_add(number(data, pointer, 4).filter(|&offset| offset > 0)? as usize)
 }
 
 /// Its fields go by their index. `None` means damage, or a table that is absent.
@@ -25,7 +25,8 @@ impl<'a> Table<'a> {
         let start = follow(data, pointer)?;
         let vtable = start.checked_add_signed(-(number(data, start, 4)? as i32 as isize))?;
         let slots = data.get(vtable..)?.get(4..number(data, vtable, 2)? as usize)?;
-        Some(Self { data, start, slots: slots.as_chunks().0 })
+        let (slots, odd) = slots.as_chunks();
+        odd.is_empty().then_some(Self { data, start, slots })
     }
 
     fn find(self, field: usize) -> Option<usize> {
@@ -47,7 +48,7 @@ impl<'a> Table<'a> {
     }
 
     /// Where a vector's elements start, and their bytes.
-    fn vector(self, field: usize, width: usize) -> Option<(usize, &'a [u8])> {
+    pub fn vector(self, field: usize, width: usize) -> Option<(usize, &'a [u8])> {
         let Some(pointer) = self.find(field) else { return Some((0, &[])) };
         let vector = follow(self.data, pointer)?;
         let length = (number(self.data, vector, 4)? as usize).checked_mul(width)?;

@@ -10,6 +10,7 @@ pub struct Message<'a> {
     pub kind: u64,
     pub header: Table<'a>,
     pub body: &'a [u8],
+    pub has_metadata: bool,
 }
 
 /// Take the first message off `stream`. `None` at its end.
@@ -38,7 +39,8 @@ pub fn next<'a>(stream: &mut &'a [u8]) -> Result<Option<Message<'a>>, &'static s
     }
     let body;
     (body, *stream) = rest.split_at_checked(scalar(3, 8)? as usize).ok_or(DAMAGED)?;
-    Ok(Some(Message { kind: scalar(1, 1)?, header: message.table(2).ok_or(DAMAGED)?, body }))
+    let header = message.table(2).ok_or(DAMAGED)?;
+    Ok(Some(Message { kind: scalar(1, 1)?, header, body, has_metadata: message.has(4) }))
 }
 
 /// Wide enough that no claim in a header overflows it.
@@ -65,7 +67,7 @@ fn batch_size(batch: Table, body: &[u8]) -> Option<Size> {
 pub fn measure(mut stream: &[u8]) -> Result<Size, &'static str> {
     let (mut total, mut dictionaries) = (Size::default(), 0);
     for _ in 0..=MAX_MESSAGES {
-        let Some(Message { kind, header, body }) = next(&mut stream)? else {
+        let Some(Message { kind, header, body, .. }) = next(&mut stream)? else {
             return Ok(Size { bytes: total.bytes.max(dictionaries), ..total });
         };
         match kind {

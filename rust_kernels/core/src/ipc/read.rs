@@ -3,11 +3,11 @@
 //! `None` stands for all that is unusual or invalid, which the caller leaves to pyarrow to judge.
 
 use super::flatbuffer::Table;
-use super::messages::next;
+use super::messages::{Message, next};
 use super::schema::{Field, Layout, Plain};
 use super::{DICTIONARY, RECORD_BATCH};
 use crate::input::{Cell, Column, NumberType, Numbers, Validity, Values};
-use foldhash::HashMap;
+use std::collections::BTreeMap;
 
 /// An array's buffers, as yet unchecked.
 struct Array<'a> {
@@ -18,7 +18,7 @@ struct Array<'a> {
     text: &'a [u8],
 }
 
-/// The columns at `indexes`. After its schema, `stream` must hold each dictionary once, and then
+/// The columns at `indexes`. After its schema, `stream` must hold the dictionaries in order, and then
 /// one record batch, none of them compressed or empty.
 pub fn read<'a>(
     mut stream: &'a [u8],
@@ -26,25 +26,26 @@ pub fn read<'a>(
     indexes: &[usize],
 ) -> Option<Vec<Column<'a>>> {
     next(&mut stream).ok()?;
-    let mut dictionaries = HashMap::default();
-    let mut message = next(&mut stream).ok()??;
-    while message.kind == DICTIONARY {
-        let (id, is_delta) = (message.header.scalar(0, 8)?, message.header.scalar(2, 1)? != 0);
-        if is_delta || dictionaries.insert(id, (message.header.table(1)?, message.body)).is_some() {
+    let mut take = || next(&mut stream).ok()?.filter(|message| !message.has_metadata);
+    let mut dictionaries = BTreeMap::new();
+    for (id, kind) in layout.0.iter().filter_map(|field| field.dictionary) {
+        let Message { header, body, .. } = take().filter(|message| message.kind == DICTIONARY)?;
+        let entries = arrays(header.table(1)?, body, [kind].into_iter())?.pop()?;
+        let is_delta = header.scalar(2, 1)? != 0;
+        if header.scalar(0, 8)? != id || is_delta || dictionaries.insert(id, entries).is_some() {
             return None;
         }
-        message = next(&mut stream).ok()??;
     }
-    if message.kind != RECORD_BATCH || next(&mut stream).ok()?.is_some() {
+    let Message { header, body, .. } = take().filter(|message| message.kind == RECORD_BATCH)?;
+    if next(&mut stream).ok()?.is_some() {
         return None;
     }
-    let stored = arrays(message.header, message.body, layout.0.iter().map(|field| field.stored))?;
+    let stored = arrays(header, body, layout.0.iter().map(|field| field.stored))?;
     let column = |&index: &usize| {
         let Field { stored: kind, dictionary } = layout.0.get(index)?;
         let column = checked(&stored[index], *kind)?;
         let &Some((id, kind)) = dictionary else { return Some(column) };
-        let &(batch, body) = dictionaries.get(&id)?;
-        coded(&column, checked(&arrays(batch, body, [kind].into_iter())?[0], kind)?)
+        coded(&column, checked(&dictionaries[&id], kind)?)
     };
     indexes.iter().map(column).collect()
 }
@@ -55,11 +56,14 @@ fn arrays<'a>(
     kinds: impl Iterator<Item = Plain>,
 ) -> Option<Vec<Array<'a>>> {
     let rows = batch.scalar(0, 8)? as usize;
-    if rows == 0 || batch.has(3) {
+    if rows == 0 || batch.has(3) || !batch.vector(4, 8)?.1.is_empty() {
         return None;
     }
     let (mut nodes, mut buffers) = (batch.pairs(1)?, batch.pairs(2)?);
-    let mut buffer = || buffers.next().and_then(|[at, length]| body.get(at..)?.get(..length));
+    let mut buffer = || {
+        let [at, length] = buffers.next().filter(|[at, _]| at.is_multiple_of(8))?;
+        body.get(at..)?.get(..length)
+    };
     let array = |kind: Plain| {
         let [_, nulls] = nodes.next().filter(|&[length, _]| length == rows)?;
         let (bitmap, numbers) = (buffer()?, buffer()?);
