@@ -43,7 +43,7 @@ class SQLite(Database):
                 f"has {sqlite3.sqlite_version}: use a later one, or PostgreSQL"
             )
         self._connection = sqlite3.connect(
-            self._path, PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
+            self._path, timeout=PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
         )
         with self._turn():
             self._connection.executescript(SQLITE_SETTINGS)
