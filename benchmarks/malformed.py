@@ -64,7 +64,11 @@ def refusals(worker: Worker, protocol: Protocol, count: int) -> Figure:
     with grpc.insecure_channel(worker.address) as channel:
         unary, stream = channel.unary_unary(protocol.unary), channel.stream_stream(protocol.stream)
         while named.total() < count:
-            refused = list(filter(None, map(protocol.refusal, stream(iter(requests(450))))))
+            refused = []
+            try:
+                refused += filter(None, map(protocol.refusal, stream(iter(requests(450)))))
+            except grpc.RpcError as error:  # A damaged bundle ends its stream.
+                refused.append((error.code().name, error.details()))
             for request in requests(50):
                 try:
                     unary(request)

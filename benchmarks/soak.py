@@ -34,7 +34,11 @@ def soak(seconds: float) -> Figure:
             with Client(worker.address) as client:
                 next(lasting)
                 client.score_batch("churn", TABLE[:1], reasons=2)
-                list(client.score_stream("churn", [bad, TABLE], True, return_errors=True))
+                list(
+                    client.score_stream(
+                        "churn", [bad, TABLE], contributions=True, return_errors=True
+                    )
+                )
                 next(client.score_stream("churn", [TABLE] * 3))
             if turn % 10 == 0:
                 variant(turn).save(path)

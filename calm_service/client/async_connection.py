@@ -71,6 +71,7 @@ class _Stream:
                 self._drawn.put_nowait(job)
                 if self._window.add(job):
                     await self._room.acquire()
+                await asyncio.sleep(0)  # A source that never suspends must let replies be read.
             self._drawn.put_nowait(None)
         except Exception as error:
             self._drawn.put_nowait(error)

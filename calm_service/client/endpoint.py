@@ -89,12 +89,14 @@ class Endpoint(ABC):
         A call, or on a stream the wait for each reply, takes at most `timeout` seconds. Within
         that, it is tried again up to `retries` times while the worker is unreachable or busy.
         """
-        if address.startswith(("http://", "https://", "grpc://", "grpcs://")):
+        if not isinstance(address, str) or address.startswith(
+            ("http://", "https://", "grpc://", "grpcs://")
+        ):
             raise CalmError(f"an address is HOST:PORT, with no scheme, not {quoted(address)}")
         if (cert is None) != (key is None):
             raise CalmError("a client's certificate and its key must be given together")
         if token is not None and not (token.isascii() and token.strip().isprintable()):
-            raise CalmError("a token is one line of ASCII")
+            raise CalmError("a token is one line of ASCII, without the rights that a worker lists")
         if tls or ca or cert:
             pems = (_read_pem(file) if file else None for file in (ca, key, cert))
             credentials = grpc.ssl_channel_credentials(*pems)

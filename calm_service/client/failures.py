@@ -1,6 +1,7 @@
 """What went wrong with a call, and whether to try it again."""
 
 import random
+import re
 import time
 from typing import Any
 
@@ -14,6 +15,8 @@ from calm_service.wire.status import CODES, ERROR_TRAILER, error_text
 # grpc.aio puts INTERNAL in place of one that meets a write, and only another try shows it.
 _BROKEN = (StatusCode.UNAVAILABLE, StatusCode.CANCELLED, StatusCode.INTERNAL, StatusCode.UNKNOWN)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+_LONGEST_TIMEOUT = 1e8  # gRPC overflows on much more, and takes it for the past.
+_FAILED_HANDSHAKE = re.compile("failed to connect.*(Socket closed|handshake)", re.IGNORECASE)
 
 
 class RemoteError(CalmError):
@@ -44,6 +47,8 @@ def failure(error: Any, address: str) -> InputError | RemoteError:
     message = f"{address}: {error.code().name}: {error.details()}"
     if error.code() == StatusCode.RESOURCE_EXHAUSTED:
         message += "; the worker's --max-message-bytes limits a request, so send fewer rows at once"
+    elif _FAILED_HANDSHAKE.search(message):
+        message += "; check that tls, ca, cert and key are what the worker asks for"
     return RemoteError(error.code(), message, error.code() in _BROKEN)
 
 
@@ -51,7 +56,7 @@ class Attempts:
     """The tries at getting one reply, within `timeout` seconds in all."""
 
     def __init__(self, retries: int, timeout: float) -> None:
-        self.deadline = time.monotonic() + timeout
+        self.deadline = time.monotonic() + min(timeout, _LONGEST_TIMEOUT)
         self._retries = retries
         self._failed = 0
 

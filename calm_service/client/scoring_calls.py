@@ -62,7 +62,12 @@ class ScoringCalls(Endpoint):
             )
         if in_flight < 1:
             raise InputError(f"in_flight must be at least 1, but is {in_flight}")
-        if key not in self._plans:
+        # A message over a limit that has been lowered would end the stream, so they are asked anew.
+        if plan := self._plans.get(key):
+            self._plans[key] = Plan.of(
+                model, version, plan.inputs, (await self._info(timeout)).limits
+            )
+        else:
             await self._new_plan(model, version, timeout)
 
         async def jobs() -> Jobs:

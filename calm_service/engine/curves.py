@@ -1,5 +1,6 @@
 """The last step of a fit: a curve for each feature and region."""
 
+import inspect
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -53,7 +54,7 @@ class CurveStep:
                 raise ModelError('the curve fitter "surrogate" takes no curve_fitter_params')
         elif isinstance(self.fitter, str):
             CURVE_FITTERS.check(self.fitter)
-        elif isinstance(self.fitter, type) or not hasattr(self.fitter, "predict"):
+        elif isinstance(self.fitter, type) or not _is_masked(self.fitter):
             raise ModelError(f"curve_fitter is a name or a MaskedFitter, not {self.fitter!r}")
         elif self.params:
             raise ModelError("curve_fitter_params are for a curve fitter that is given by name")
@@ -195,3 +196,12 @@ class CurveStep:
         kind = Model if exact and not has_function else UncompiledModel
         name = y.name if y else None
         return kind(terms, table.schema, classes=classes, summary=summary, target=name)
+
+
+def _is_masked(fitter: Any) -> bool:
+    """A scikit-learn estimator has `predict` too, but takes no mask in it."""
+    try:
+        inspect.signature(fitter.predict).bind("X", "mask")
+    except (AttributeError, TypeError):
+        return False
+    return True

@@ -122,6 +122,8 @@ class DeclaredSchema:
 
 def as_table(X: Any) -> Any:
     """A frame as it is, and anything else as a 2-D array, refused as scikit-learn refuses it."""
+    if hasattr(type(X), "collect"):
+        raise InputError(f"X is a {type(X).__name__}, which is lazy: collect it first")
     if isinstance(X, Mapping) or hasattr(X, "columns"):
         return X
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":

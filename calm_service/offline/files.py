@@ -7,7 +7,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from calm_service.errors import ModelError
+from calm_service.errors import ModelError, quoted
 from calm_service.offline import destination
 from calm_service.offline.destination import Target
 from calm_service.offline.job import Job
@@ -83,7 +83,15 @@ def _scorer(model: Model | Location, client: "Client | None", request: Request) 
         return Scorer.local(model if isinstance(model, Model) else load(model), request)
     if isinstance(model, Model):
         raise ModelError("with a client, give the model's name on the worker")
-    return Scorer.remote(client, Path(model).name.removesuffix(".calm"), request)
+    path = Path(model)
+    name = path.name.removesuffix(".calm")
+    if (
+        name != path.name
+        and path.is_file()
+        and load(path)._checksum() != client.describe(name).checksum
+    ):
+        raise ModelError(f"{path} is not what the worker serves: to use that, give {quoted(name)}")
+    return Scorer.remote(client, name, request)
 
 
 def _by_size(

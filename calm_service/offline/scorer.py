@@ -1,7 +1,5 @@
 """A model, here or on a worker, as a function from an Arrow table to the score columns."""
 
-import hashlib
-import pickle
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -61,7 +59,7 @@ class Scorer:
             model.classes,
             [[describe_rule(leaf.rule, model.schema) for leaf in f.leaves] for f in terms.features],
             [not learned for learned in terms.learned_missing()],
-            hashlib.sha256(pickle.dumps(model)).hexdigest(),
+            f"{model._checksum()} {model.calibrator_revision}",
         )
 
     @classmethod
@@ -70,7 +68,9 @@ class Scorer:
 
         def score(table: pa.Table) -> Scores:
             scores = client.score_batch(name, table, version=info.version, **asdict(request))
-            if scores.digest != info.digest:
+            # A reply does not say which calibrator is in the model's file.
+            now = client.describe(name, version=info.version) if info.classes else info
+            if (scores.digest, now.checksum) != (info.digest, info.checksum):
                 raise CalmError(f"the worker's {quoted(name)} changed during the job: run it again")
             return scores
 

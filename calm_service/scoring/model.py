@@ -1,6 +1,7 @@
 """`Model`: a fitted CALM, ready to score."""
 
 import copy
+import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -254,6 +255,10 @@ class Model(ModelViews):
         data = self._to_bytes()
         with file.atomic_write(path) as temporary:
             temporary.write_bytes(data)
+
+    def _checksum(self) -> str:
+        """Unlike the digest, it covers the calibrator."""
+        return hashlib.sha256(self._to_bytes()).hexdigest()
 
     def _to_bytes(self) -> bytes:
         message = codec.to_message(self._scorer.definition)

@@ -109,7 +109,9 @@ class Scorer:
         for span, piece in parts:
             tallies = self.kernel.score(piece, span.start, *outputs)
             for j, missing_rows, unseen_rows, unreadable in tallies:
-                if unreadable or (strict and (unseen_rows or self.unlearned[j])):
+                # For a calibrator's further column, the pooled line is what has been learned.
+                is_feature = j < len(self.names)
+                if is_feature and (unreadable or (strict and (unseen_rows or self.unlearned[j]))):
                     refused = self.unlearned if strict else None
                     sources = columns.sources() if isinstance(columns, WholeBatch) else columns
                     raise next(problems(rows, sources, self.definition.schema, refused))

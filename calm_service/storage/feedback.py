@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -229,6 +230,8 @@ def _database_at(state: str) -> Database:
         return PostgreSQL(state)
     if "://" in state:
         raise StoreUnusable("--state must be the path of a SQLite file, or a postgresql:// URL")
+    if not Path(state).parent.is_dir():
+        raise StoreUnusable(f"the folder of --state, {Path(state).parent}, does not exist")
     return SQLite(state)
 
 

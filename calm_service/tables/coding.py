@@ -74,7 +74,7 @@ def _reason(feature: Feature, fault: int, source: Source, row: int) -> str:
     try:
         cell = source[row]
         value = quoted(cell.as_py() if isinstance(cell, pa.Scalar) else cell)
-    except (pa.ArrowException, ValueError, IndexError, OverflowError):
+    except (pa.ArrowException, ValueError, IndexError, ArithmeticError):
         value = "unreadable"
     if fault == 2:
         return f"is {value}, a level that the model has not seen"

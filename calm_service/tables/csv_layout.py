@@ -71,7 +71,10 @@ def find_layout(lines: Sequence[str], options: TableOptions, wanted: Sequence[st
     spaced = any(_is_spaced(lines[row.start], separator) for row in [first, *data[:1]])
     if options.no_header:
         return Layout(separator, _given_names(data, options), first.start, spaced)
-    if is_guess and any(re.match(NUMBER_LIKE, c.strip()) for c in first.cells):
+    numbers = [cell for cell in map(str.strip, first.cells) if re.match(NUMBER_LIKE, cell)]
+    # A lone wanted name, such as 0, may be a value in a first row of fractions.
+    is_fractions = len(numbers) == first.filled and not all(map(str.isdigit, numbers))
+    if (is_guess and numbers) or (options.skip is None and len(keys) == 1 and is_fractions):
         raise InputError(
             f"the first row, {quoted(lines[first.start].strip(), 40)}, looks like data: "
             "give --names or --no-header or, if it is the header, --skip"

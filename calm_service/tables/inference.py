@@ -13,7 +13,7 @@ from calm_service.errors import InputError, quoted
 from calm_service.model.definition import MAX_FEATURES
 from calm_service.model.schema import Feature, Level, Schema, checked_schema
 from calm_service.tables.coding import encode
-from calm_service.tables.columns import TableLike, all_columns, column_names
+from calm_service.tables.columns import TableLike, all_columns, column_names, folded
 
 # A category with more levels than this is examined for being something else.
 _MANY_LEVELS = 50
@@ -70,7 +70,21 @@ def _feature(name: str, column: Any, categorical: bool | None) -> Feature:
             raise InputError(f"{quoted(name)} {reason}", column=name)
         if is_guessed:
             _warn_of_lookalike(name, levels)
+    _warn_of_twins(name, levels)
     return Feature(name, tuple(levels))
+
+
+def _warn_of_twins(name: str, levels: list[Level]) -> None:
+    """Codes may differ only in case, so they are not joined."""
+    first_of: dict[str, Level] = {}
+    for level in levels:
+        if isinstance(level, str) and (twin := first_of.setdefault(folded(level), level)) != level:
+            warnings.warn(
+                f"{quoted(name)} has levels that differ only in case or spaces, such as "
+                f"{quoted(twin)} and {quoted(level)}, and each is fitted on its own",
+                stacklevel=2,
+            )
+            return
 
 
 def _is_pandas_span(kind: Any) -> bool:

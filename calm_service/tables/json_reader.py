@@ -76,6 +76,7 @@ def _parsed(text: str) -> tuple[list[dict[str, Any]], dict[int, BrokenRow], int]
             record = None
         if not isinstance(record, dict):
             reason = f"each line needs one JSON object, but this is {quoted(line)}"
+            reason += line.startswith("[") * "; from pandas, write it with lines=True"
             broken[len(records)], record = BrokenRow(reason, line), {}
         records.append(record)
     return records, broken, blank

@@ -1,6 +1,7 @@
 """Several requests, or replies, in one message: grpcio spends more on a message than on a batch."""
 
 from calm_service._kernels import join_fields, split_repeated
+from calm_service.errors import InputError
 from calm_service.generated import scoring_pb2 as pb
 
 MOST_BUNDLED = 64
@@ -8,6 +9,16 @@ BUNDLE_BYTES = 2 << 20
 
 _FIELD = pb.ScoreRequest.BUNDLE_FIELD_NUMBER  # A reply's too.
 _MOST_FRAMING_BYTES = 5
+
+
+class BadBundle(InputError):
+    """It ends its stream: one reply for many requests would put all later ones out of step."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "a bundle goes on a stream, with nothing beside it and no bundle in it, and holds at "
+            f"most {MOST_BUNDLED} requests of {BUNDLE_BYTES:,} bytes in all"
+        )
 
 
 class Bundler:

@@ -15,7 +15,7 @@ from calm_service.scoring.model import Model
 from calm_service.scoring.scores import Direction
 from calm_service.wire.arrow import arrow_batch
 from calm_service.wire.batch import Batch, Options, input_indexes
-from calm_service.wire.bundles import BUNDLE_BYTES, MOST_BUNDLED
+from calm_service.wire.bundles import BadBundle
 from calm_service.wire.field_scan import refuse_too_many_fields
 
 ARROW = pb.ScoreRequest.ARROW_FIELD_NUMBER
@@ -85,10 +85,7 @@ def _parse(data: bytes) -> Request:
     refuse_too_many_fields(data, pb.ScoreRequest.DESCRIPTOR)
     message, packed = pb.ScoreRequest.FromString(data), {}
     if message.bundle:
-        raise InputError(
-            f"a bundle goes on a stream, with nothing beside it and no bundle in it, and holds at "
-            f"most {MOST_BUNDLED} requests of {BUNDLE_BYTES:,} bytes in all"
-        )
+        raise BadBundle
     if len(message.columns) > MAX_FEATURES:
         raise InputError(f"the batch has more than {MAX_FEATURES:,} columns")
     if name := message.WhichOneof("packed"):

@@ -196,7 +196,7 @@ class Repository:
     def _opened(self, key: Key, path: Path) -> Served:
         model = load(path)
         self._learning.attach(*key, model)
-        return Served(*key, model, hashlib.sha256(model._to_bytes()).hexdigest())
+        return Served(*key, model, model._checksum())
 
     def _shared_file(self, kind: str, key: object) -> Path | None:
         if self._shared is None:

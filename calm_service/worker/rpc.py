@@ -15,7 +15,7 @@ from google.protobuf.message_factory import GetMessageClass
 from grpc import StatusCode
 
 from calm_service.errors import CalmError
-from calm_service.wire.bundles import Bundler, unbundle
+from calm_service.wire.bundles import BadBundle, Bundler, unbundle
 from calm_service.wire.field_scan import refuse_too_many_fields
 from calm_service.wire.status import CODES, ERROR_TRAILER, Refusal, error_message, error_text
 from calm_service.worker.admission import Call
@@ -146,7 +146,7 @@ class Dispatcher:
             request = route.parse(data, call)
             return await self._answer(route, request, call)
         except CalmError as error:
-            if route.method.on_error is None:
+            if route.method.on_error is None or isinstance(error, BadBundle):
                 raise
             return route.method.on_error(request, self._counted(route, error)).SerializeToString()
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import calm_service as calm
+from calm_service.errors import quoted
 from tests.engine.generated import shops
 
 FRAME, SALES = shops()
@@ -92,3 +93,21 @@ def test_a_wrong_column_is_reported_before_the_engine_is_imported(paths):
     command += ["-o", paths[1], "--target", "nothing"]
     errors = subprocess.run(command, capture_output=True, text=True).stderr
     assert '"nothing"' in errors and "sklearn" not in errors
+
+
+@pytest.mark.parametrize(("high", "low", "typed"), [("Churned", "Stayed", "churned"), (0, 1, "0")])
+def test_the_positive_class_can_be_chosen(run_calm, tmp_path, high, low, typed):
+    data, path, is_high = tmp_path / "shops.csv", tmp_path / "m.calm", np.median(SALES) < SALES
+    FRAME.assign(status=np.where(is_high, high, low)).to_csv(data, index=False)
+    command = "fit", data, "-o", path, "--target", "status", "--holdout", 0, "--positive"
+    assert f"probability is that of {quoted(high)}" in run_calm(*command, typed).stdout
+    model = calm.load(path)
+    assert (model.classes, model.target) == ((low, high), "status")
+    assert np.mean((model.score_batch(FRAME).probability > 0.5) == is_high) > 0.9
+    assert 'not "7"' in run_calm(*command, "7").stderr
+
+
+def test_a_first_row_of_fractions_is_no_header_though_it_holds_the_targets_name(run_calm, tmp_path):
+    (data := tmp_path / "bare.csv").write_text("1.24,0.875,0\n" + "0.5,0.25,1\n" * 50)
+    result = run_calm("fit", data, "-o", tmp_path / "m.calm", "--target", "0")
+    assert "looks like data" in result.stderr

@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from calm_service import CalmError, CategoryCalibrator, Client, StreamingCalibrator
+from calm_service.offline.scorer import Request, Scorer
 from tests.models import churn_model, churn_table
 from tests.worker.test_security import issue
-from tests.workers import start_worker
+from tests.workers import start_worker, wait_until
 
 FRAME = churn_table(3000).assign(id=[f"{i:05}" for i in range(3000)]).astype({"minutes": object})
 FRAME.loc[5, "minutes"], FRAME.loc[6, "plan"] = None, "gold"
@@ -129,3 +131,20 @@ def test_a_small_job_imports_nothing_heavy(run_calm, folder):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "pyarrow.csv" in imported and done.returncode == 0
     assert not imported & {"pandas", "grpc", "rich", "pyarrow.fs", "pyarrow.parquet"}
+
+
+def test_a_file_that_is_not_the_served_model_is_refused(run_calm, folder, worker, tmp_path):
+    churn_model().with_calibrator(StreamingCalibrator()).save(other := tmp_path / "churn.calm")
+    remote = ["--remote", worker.address, "--token-file", folder / "token"]
+    done = run_calm("score", other, folder / "in.csv", *remote)
+    assert done.returncode == 1 and "is not what the worker serves" in done.stderr
+
+
+def test_a_remote_job_stops_when_only_the_calibrator_is_replaced(tmp_path):
+    churn_model().save(path := tmp_path / "churn.calm")
+    with start_worker(path) as served, Client(served.address) as client:
+        scorer, before = Scorer.remote(client, "churn", Request()), client.describe("churn")
+        churn_model().with_calibrator(CategoryCalibrator().fit([-2, 2], [0, 1])).save(path)
+        wait_until(lambda: client.describe("churn").checksum != before.checksum)
+        with pytest.raises(CalmError, match="changed during the job"):
+            scorer.score(churn_table(3))

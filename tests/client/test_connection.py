@@ -78,3 +78,17 @@ def test_an_unreachable_worker_is_retried_with_pauses_and_then_named(stream):
         with pytest.raises(RemoteError, match=f"{silent}: UNAVAILABLE"):
             stream(silent, [rides_table(1)], print, retries=3)
     assert time.monotonic() - started >= (0.1 + 0.2 + 0.4) / 2
+
+
+def test_a_stream_keeps_to_a_message_limit_that_was_lowered(repository):
+    model, table = repository / "rides.calm", rides_table(20_000)
+    with ExitStack() as stack:
+        with start_worker(model) as first:
+            client = stack.enter_context(Client(first.address))
+            client.score_batch("rides", table)
+        with start_worker(model, "--listen", first.address, "--max-message-bytes", 65536):
+            assert [len(scores) for scores in client.score_stream("rides", [table])] == [20_000]
+
+
+def test_a_timeout_may_be_infinite(client):
+    assert len(client.score_batch("rides", rides_table(1), timeout=float("inf"))) == 1

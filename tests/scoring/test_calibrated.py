@@ -93,3 +93,20 @@ def test_a_calibrator_alone_scores_another_producers_logits(tmp_path):
     for bad in (None, "high"):
         with pytest.raises(InputError, match='row 1: "logit" needs a number'):
             model.predict({"logit": [0, bad], "category": ["retail"] * 2})
+
+
+def test_odd_categories_in_a_further_column_are_reported_and_not_refused():
+    table = churn_table(3000).dropna()
+    labels = np.arange(len(table)) % 2
+    logits = churn_model().decision_function(table)
+    calibrator = CategoryCalibrator().fit(logits, labels, ["DE"] * len(table))
+    model = churn_model().with_calibrator(calibrator, by="market")
+    X = table.assign(market=np.resize(["de", "Germany", None], len(table)))
+    scores = model.score_batch(X, strict=True)
+    assert_array_equal(scores.flags, np.resize([0, 2, 1], len(table)))
+    assert scores.unseen == {"market": (scores.flags == 2).sum()}
+    assert scores.missing == {"market": (scores.flags == 1).sum()}
+    with pytest.warns(InputWarning, match='unseen in "market"'):
+        model.predict_proba(X)
+    unfitted = churn_model().with_calibrator(StreamingCalibrator(), by="market")
+    assert not unfitted.score_batch(X).flags.any()

@@ -83,6 +83,7 @@ def test_an_integer_is_never_taken_for_its_neighbour():
     [
         np.array([True, False]),
         ["true", "FALSE"],
+        ["Yes", "no"],
         ["1", "0"],
         [1.0, 0.0],
         pa.array([False] * 11 + [True, False])[11:],
@@ -280,3 +281,10 @@ def test_only_what_the_model_has_not_learned_is_warned_of_or_refused():
         model.score_batch(odd, strict=True)
     faults = bad_rows(odd, model.schema, [True, False, True, True])
     assert [(fault.row, fault.column) for fault in faults] == [(1, "plan"), (2, "minutes")]
+
+
+def test_a_decimal_that_python_cannot_hold_is_still_refused_by_row():
+    one = [None, pa.py_buffer(b"\1" + bytes(15))]
+    plan = pa.Array.from_buffers(pa.decimal128(5, -(2**31)), 1, one)
+    with pytest.raises(InputError, match='row 0: "plan" is '):
+        churn_model().score_batch(dict(churn_table(1)) | {"plan": plan}, strict=True)

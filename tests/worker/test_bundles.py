@@ -46,10 +46,11 @@ def test_large_replies_to_a_bundle_come_in_several_messages(plain_channel):
     ],
     ids=["too many", "too large", "nested", "not alone"],
 )
-def test_a_bundle_past_its_rules_is_refused_and_the_stream_goes_on(plain_channel, bad):
-    refused, scored = stream_stub(plain_channel)(iter([bad(), request(1)]))
-    assert "a bundle goes on a stream" in refused.error.message
-    assert scored.rows == 1
+def test_a_bundle_past_its_rules_ends_the_stream(plain_channel, bad):
+    replies = stream_stub(plain_channel)(iter([request(0), bad(), request(1)]))
+    assert next(replies).id == "0"
+    with pytest.raises(grpc.RpcError, match="a bundle goes on a stream"):
+        next(replies)
 
 
 def test_a_unary_call_takes_no_bundle(plain_channel):

@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 import calm_service as calm
+from calm_service import CalmError
 from calm_service.storage import feedback_database
 from calm_service.storage.calibrators import to_message
 from calm_service.storage.feedback import Batch
@@ -12,7 +13,7 @@ from calm_service.storage.feedback_errors import NotStored, StoreUnavailable, St
 from calm_service.storage.feedback_ledger import LedgerKey
 from calm_service.worker.learning import Learning, LearningSettings
 from tests.models import churn_model
-from tests.workers import wait_until
+from tests.workers import start_worker, wait_until
 
 
 @pytest.fixture
@@ -78,3 +79,13 @@ def test_after_a_restore_a_revision_is_read_again_though_its_number_is_the_same(
         other.execute("UPDATE calm_revisions SET calibrator = ? WHERE number = 1", [restored])
     wait_until(lambda: learning.store.close() or learning.versions("flag")[0].current is not served)
     assert learning.versions("flag")[0].current.predict_proba({"member": [1]})[0, 1] < 0.1
+
+
+def test_a_worker_whose_state_is_in_no_folder_does_not_start(tmp_path):
+    churn_model().save(path := tmp_path / "churn.calm")
+    with (
+        pytest.raises(CalmError, match="did not start") as raised,
+        start_worker(path, "--state", tmp_path / "no" / "x.db"),
+    ):
+        pass
+    assert "does not exist" in raised.value.__notes__[0]

@@ -41,7 +41,7 @@ def padded(request, size):
     """With an unknown field, whose length takes four bytes."""
     spare = size - len(request) - 5
     length = bytes(spare >> 7 * place & 0x7F | 0x80 * (place < 3) for place in range(4))
-    return request + b"\x7a" + length + bytes(spare)
+    return request + b"\x72" + length + bytes(spare)
 
 
 def with_fields(count):

@@ -29,6 +29,10 @@ def fit(
         list[str] | None, Option(help="Columns whose numbers are levels.", metavar="A,B")
     ] = None,
     drop: Annotated[list[str] | None, Option(help="Columns to leave out.", metavar="A,B")] = None,
+    positive: Annotated[
+        str | None,
+        Option(help="The class whose probability is scored; else the greater.", metavar="LABEL"),
+    ] = None,
     weight: Annotated[str, Option(help="The column of the rows' weights.", metavar="COLUMN")] = "",
     task: Annotated[
         Literal["auto", "regression", "classification"],
@@ -77,11 +81,15 @@ def fit(
         # These take seconds to import, so a wrong flag or column is reported first.
         from calm_service.engine import CALMClassifier, CALMRegressor
         from calm_service.engine.holdout import score_held_out
+        from calm_service.scoring.model import Model
 
         with naming_file(data):
             X, y, weights = _parts(table, target, weight, levels)
         if task == "auto":
             task = _task_of(y)
+        classes = None if positive is None else _classes(y, positive, task)
+        if classes:
+            y = y.map({classes[0]: 0, classes[1]: 1})
         estimator = (CALMRegressor if task == "regression" else CALMClassifier)(
             max_conditional_interactions=max_conditional_interactions,
             selection=selection,
@@ -94,12 +102,21 @@ def fit(
         with naming_file(data):
             print(f"Fitting on all {len(X):,} rows", file=sys.stderr)
             model = estimator.fit(X, y, weights).to_model()
+        if classes:
+            model = Model(
+                model.terms(),
+                model.schema,
+                classes=classes,
+                summary=model.summary,
+                target=model.target,
+            )
         held_out = score_held_out(estimator, X, y, weights, holdout) if holdout else None
         model.save(temporary)
 
-    what = quoted(target) + (f" is {quoted(model.classes[1])}" if model.classes else "")
     size = f"{len(model.schema)} features, K = {model.n_conditional_interactions}"
-    print(f"Wrote {output}: {task} of {what}, {size}")
+    print(f"Wrote {output}: {task} of {quoted(target)}, {size}")
+    if model.classes:
+        print(f"Its probability is that of {quoted(model.classes[1])}; --positive chooses it.")
     if holdout:
         print(_comparison(held_out))
 
@@ -115,6 +132,21 @@ def _parts(table: Any, target: str, weight: str, levels: tuple[str, ...]) -> tup
     columns = [table[n].dictionary_encode() if n in levels else table[n] for n in names]
     weights = encode(table, [Feature(weight)])[:, 0] if weight else None
     return pa.table(columns, names), table[target].to_pandas().rename(target), weights
+
+
+def _classes(y: Any, positive: str, task: str) -> list[Any]:
+    """The target's two labels, with the one that `positive` spells last."""
+    from calm_service.model.schema import Feature
+    from calm_service.tables.coding import encode
+
+    labels: list[Any] = y.dropna().unique().tolist()
+    if task != "classification" or len(labels) != 2:
+        raise CalmError("--positive is for classifying a target of two values")
+    target = Feature("target", tuple(labels))
+    code = encode({target.name: [positive]}, [target])[0, 0]
+    if code not in target.codes:
+        raise CalmError(f"--positive is {' or '.join(map(quoted, labels))}, not {quoted(positive)}")
+    return labels if code == target.codes[1] else labels[::-1]
 
 
 def _task_of(y: Any) -> Literal["regression", "classification"]:

@@ -1,6 +1,7 @@
 """One face for whatever a user gives as a teacher."""
 
 import copy
+import inspect
 import sys
 import warnings
 from collections.abc import Callable
@@ -62,7 +63,13 @@ class Teacher:
         if isinstance(given, str):
             teacher = TEACHERS.build(given, self._task, self._params, self._random_state)
         elif isinstance(given, type):
-            teacher = given(**seeded(given, self._params, self._random_state))
+            params = seeded(given, self._params, self._random_state)
+            try:
+                inspect.signature(given).bind(**params)
+            except TypeError as error:
+                cause = f"{given.__name__} cannot be made from teacher_params ({error})"
+                raise ModelError(f"{cause}: give an instance, or register it by name") from None
+            teacher = given(**params)
         elif isinstance(given, BaseEstimator):
             teacher = clone(given)
             unseeded = [k for k, v in teacher.get_params().items() if v is None]

@@ -160,8 +160,11 @@ impl Scorer {
         let run = || {
             let request = Request {
                 columns: &columns[..self.model.feature_count()],
-                calibration: calibration
-                    .map(|(calibrator, by)| calibrator.on(by.map(|j| &columns[j]))),
+                calibration: calibration.map(|(calibrator, by)| {
+                    // A feature's own odd values are counted already.
+                    let is_further = by == Some(self.model.feature_count());
+                    calibrator.on(by.map(|j| &columns[j])).counted(is_further)
+                }),
                 classes,
                 direction,
                 backend: self.backend,

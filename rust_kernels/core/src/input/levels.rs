@@ -171,11 +171,12 @@ impl Levels {
         alias.copied().flatten().unwrap_or(self.unseen())
     }
 
-    /// `true` and `false` stand for 1 and 0 where there are no other levels.
+    /// `true` and `false`, or `yes` and `no`, stand for 1 and 0 where there are no other levels.
     fn truth_value(&self, cell: Cell) -> Option<f64> {
         let Cell::Text(bytes) = cell else { return None };
         let word = bytes.trim_ascii();
-        let value = [&b"false"[..], b"true"].iter().position(|w| word.eq_ignore_ascii_case(w))?;
+        let words = ["false", "true", "no", "yes"];
+        let value = words.iter().position(|w| word.eq_ignore_ascii_case(w.as_bytes()))? % 2;
         self.codes.iter().all(|&code| code == 0.0 || code == 1.0).then_some(value as f64)
     }
 }

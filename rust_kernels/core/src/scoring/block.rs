@@ -3,9 +3,9 @@
 //! A row's terms are added in feature order, so its score does not depend on its block.
 
 use super::compile::{Binning, CompiledFeature, CompiledModel, Table};
-use super::feature_column::{FeatureColumn, floats, prefetch_feature};
+use super::feature_column::{FeatureColumn, count_odd, floats, prefetch_feature};
 use super::reasons::Ranking;
-use super::{Outputs, Request, Tally, probability};
+use super::{Calibration, Outputs, Request, Tally, probability};
 use crate::input::LevelReader;
 use crate::simd::{Kernel, Lanes, apart};
 use std::ops::Range;
@@ -30,7 +30,7 @@ impl Scratch {
             open_leaves: vec![0; rows],
             flags: vec![0; rows],
             ranking: Ranking::new(rows, ranks, model.features.len()),
-            tallies: vec![Tally::default(); model.features.len()],
+            tallies: vec![Tally::default(); model.features.len() + 1],
         }
     }
 
@@ -132,6 +132,9 @@ impl Kernel for Block<'_, '_> {
             if model.is_logit {
                 let calibration = request.calibration.as_ref();
                 apart!(L, probability::fill::<L>(calibration, start, sums, cells, chances));
+                if let Some(missing) = calibration.and_then(Calibration::counted_from) {
+                    count_odd(cells, missing, flags, &mut tallies[model.features.len()]);
+                }
             } else {
                 for (chance, sum) in chances.iter_mut().zip(&*sums) {
                     *chance = sum.clamp(0.0, 1.0);

@@ -38,13 +38,7 @@ impl FeatureColumn<'_> {
                 }
             );
         }
-        let missing = binning.missing_bin();
-        let highest = bins.iter().fold(0, |highest, &bin| highest.max(bin));
-        if highest >= missing {
-            self.tally.unreadable |= highest > missing + 1;
-            self.tally.missing += raise(self.flags, MISSING_FLAG, bins, |bin| bin == missing);
-            self.tally.unseen += raise(self.flags, UNSEEN_FLAG, bins, |bin| bin == missing + 1);
-        }
+        count_odd(bins, binning.missing_bin(), self.flags, self.tally);
     }
 
     /// `Binner::look_up` of the whole block.
@@ -116,6 +110,17 @@ pub(super) fn floats<'a, L: Lanes>(
     buffer: &'a mut [f64],
 ) -> (&'a [f64], bool) {
     apart!(L, column.floats(start, buffer))
+}
+
+/// Flag and count the `bins` from `missing` on: missing, unseen, and unreadable.
+#[inline(always)]
+pub(super) fn count_odd(bins: &[u32], missing: u32, flags: &mut [u8], tally: &mut Tally) {
+    let highest = bins.iter().fold(0, |highest, &bin| highest.max(bin));
+    if highest >= missing {
+        tally.unreadable |= highest > missing + 1;
+        tally.missing += raise(flags, MISSING_FLAG, bins, |bin| bin == missing);
+        tally.unseen += raise(flags, UNSEEN_FLAG, bins, |bin| bin == missing + 1);
+    }
 }
 
 /// Raise `flag` on the rows whose item is odd, and count them.

@@ -101,6 +101,7 @@ impl CompiledModel {
         (BLOCK_BYTES / row_bytes).clamp(16, wanted)
     }
 
+    /// Gives a tally for each feature, and then one for a counted calibration's categories.
     pub fn score(&self, request: &Request, mut outputs: Outputs) -> Vec<Tally> {
         assert_eq!(request.columns.len(), self.features.len());
         let (rows, ranks) = (request.columns[0].rows(), outputs.reasons.amount.len());

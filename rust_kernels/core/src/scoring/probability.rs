@@ -26,7 +26,7 @@ impl Calibrator {
     /// With no column, every row takes the line for other values.
     pub fn on<'a>(&'a self, category: Option<&'a Column<'a>>) -> Calibration<'a> {
         let reader = category.map(|column| LevelReader::new(&self.categories, column));
-        Calibration { calibrator: self, reader }
+        Calibration { calibrator: self, reader, is_counted: false }
     }
 }
 
@@ -34,9 +34,21 @@ impl Calibrator {
 pub struct Calibration<'a> {
     calibrator: &'a Calibrator,
     reader: Option<LevelReader<'a>>,
+    is_counted: bool,
 }
 
 impl Calibration<'_> {
+    /// Whether scoring is to flag and count the categories that are missing or unseen.
+    #[must_use]
+    pub fn counted(self, is_counted: bool) -> Self {
+        Self { is_counted, ..self }
+    }
+
+    /// The slot of a missing category, if they are counted. With no categories, none is odd.
+    pub(super) fn counted_from(&self) -> Option<u32> {
+        Some(self.calibrator.categories.missing()).filter(|&slot| self.is_counted && slot > 0)
+    }
+
     pub fn apply(&self, backend: Backend, threads: usize, logits: &[f64], out: &mut [f64]) {
         let blocks = logits.chunks(BLOCK_ROWS).zip(out.chunks_mut(BLOCK_ROWS)).enumerate();
         threads::share(
@@ -83,7 +95,7 @@ pub(super) fn fill<L: Lanes>(
     slots: &mut [u32],
     out: &mut [f64],
 ) {
-    let Some(Calibration { calibrator, reader }) = calibration else {
+    let Some(Calibration { calibrator, reader, .. }) = calibration else {
         for (probability, &logit) in out.iter_mut().zip(logits) {
             *probability = sigmoid(logit);
         }
