@@ -43,6 +43,10 @@ def infer_schema(
     for what, given in (("names", names), ("types", categorical)):
         if given is not None and len(given) != len(columns):
             raise InputError(f"there are {len(given)} {what} for {len(columns)} columns")
+    # pandas's periods have become text by now, and as levels every later one would be unseen.
+    for name, dtype in zip(names, getattr(X, "dtypes", ()), strict=False):
+        if type(dtype).__name__ == "PeriodDtype":
+            raise _unfit(str(name), dtype)
     declared = [None] * len(columns) if categorical is None else categorical
     return checked_schema(map(_feature, map(str, names), columns, declared))
 
@@ -51,8 +55,7 @@ def _feature(name: str, column: Any, categorical: bool | None) -> Feature:
     kind = pa.from_numpy_dtype(column.dtype) if isinstance(column, np.ndarray) else column.type
     held = kind.value_type if pa.types.is_dictionary(kind) else kind
     if pa.types.is_nested(held) or pa.types.is_temporal(held) or _is_pandas_span(held):
-        reason = f"holds {held}: drop it, or turn it into numbers or text"
-        raise InputError(f"{quoted(name)} {reason}", column=name)
+        raise _unfit(name, held)
     is_numeric = (
         pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
     )
@@ -85,6 +88,11 @@ def _warn_of_twins(name: str, levels: list[Level]) -> None:
                 stacklevel=2,
             )
             return
+
+
+def _unfit(name: str, kind: object) -> InputError:
+    reason = f"{quoted(name)} holds {kind}: drop it, or turn it into numbers or text"
+    return InputError(reason, column=name)
 
 
 def _is_pandas_span(kind: Any) -> bool:

@@ -37,7 +37,7 @@ def test_a_target_of_two_values_is_classified_with_the_rows_weights(run_calm, tm
     table = FRAME.assign(busy=busy, w=np.where(busy == "yes", 50, 1)).to_csv(index=False)
     flags = ["--target", "busy", "--weight", "w", "--max-conditional-interactions", 0]
     result = run_calm("fit", "-", "-o", tmp_path / "m.calm", *flags, input=table)
-    assert '"busy" is "yes"' in result.stdout and "log loss" in result.stdout
+    assert 'probability is that of "yes"' in result.stdout and "log loss" in result.stdout
     model = calm.load(tmp_path / "m.calm")
     assert "w" not in model.feature_names
     assert (model.predict(FRAME) == "yes").mean() > 0.8

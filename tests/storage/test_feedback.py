@@ -244,7 +244,7 @@ def test_a_state_that_is_no_store_is_refused_and_left_alone(tmp_path):
     (notes := tmp_path / "notes.txt").write_text("not a database, but somebody's notes")
     for state, reason in [
         (notes, "not a database"),
-        (tmp_path / "absent" / "state", "unable to open"),
+        (tmp_path / "absent" / "state", "does not exist"),
         ("mysql://calm:secret@127.0.0.1/calm", "must be the path"),
         ("postgresql://calm:secret%zz@127.0.0.1/calm", "not a valid PostgreSQL URL"),
     ]:
