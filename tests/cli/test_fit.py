@@ -64,13 +64,13 @@ def test_a_fit_that_cannot_be_made_says_why_and_writes_nothing(run_calm, paths, 
 def test_ctrl_c_stops_it_and_leaves_no_file(tmp_path):
     frame, sales = shops(400_000)
     frame.assign(sales=sales).to_parquet(tmp_path / "big.parquet")
-    command = [sys.executable, "-m", "calm_service", "fit", tmp_path / "big.parquet"]
+    # A test that runs in the background would hand down an ignored SIGINT.
+    python = ["env", "--default-signal=INT", sys.executable]
+    command = [*python, "-m", "calm_service", "fit", tmp_path / "big.parquet"]
     with subprocess.Popen(
         [*command, "--target", "sales", "-o", tmp_path / "m.calm"],
         stderr=subprocess.PIPE,
         text=True,
-        # A test that runs in the background would hand down an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         assert process.stderr.readline().startswith("Fitting")
         process.send_signal(signal.SIGINT)

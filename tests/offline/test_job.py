@@ -1,6 +1,5 @@
 import json
 import os
-import resource
 import subprocess
 import sys
 from dataclasses import replace
@@ -213,15 +212,14 @@ def test_two_inputs_cannot_share_an_output():
 
 
 @pytest.mark.parametrize("output", ["out", "out.csv", "out.csv.gz", "out.parquet", "out.arrow"])
-def test_running_out_of_room_is_one_line_and_leaves_nothing(run_calm, output, monkeypatch):
+def test_running_out_of_room_is_one_line_and_leaves_nothing(output, monkeypatch):
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # The limit would cut that short too.
-
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
-
     source = "in" if output == "out" else "in/country=DE/0.parquet"
     FRAME.to_parquet("in/country=DE/0.parquet")
-    done = run_calm("score", "model.calm", source, "-o", output, preexec_fn=limit)
+    calm = ["prlimit", "--fsize=500", sys.executable, "-m", "calm_service"]
+    done = subprocess.run(
+        [*calm, "score", "model.calm", source, "-o", output], capture_output=True, text=True
+    )
     assert (done.returncode, done.stderr) == (
         1,
         f"error: {output} cannot be written: File too large\n",

@@ -1,4 +1,3 @@
-import multiprocessing
 import os
 import subprocess
 import sys
@@ -20,6 +19,7 @@ from calm_service import (
     Rule,
     _kernels,
 )
+from tests.capped import capped_python
 from tests.models import churn_model, churn_table, on, random_model, random_rows
 from tests.reference import score_row
 from tests.workers import assert_same_scores
@@ -216,18 +216,25 @@ def test_threads_share_one_model():
             assert_array_equal(score, model.decision_function(table))
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_scores_after_its_parent():
-    model = on(random_model(0), threads=2)
-    X = np.tile(random_rows(model, 1000), (300, 1))
-    expected = model.decision_function(X)
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: os._exit(not np.array_equal(model.decision_function(X), expected))
+    # In a process of its own, since gRPC's threads in this one do not survive a fork.
+    done = capped_python(
+        """
+        import os
+        import numpy as np
+        from tests.capped import capped_python
+from tests.models import random_model, random_rows
+
+        model = random_model(0)
+        X = np.tile(random_rows(model, 1000), (300, 1))
+        expected = model.decision_function(X)
+        if not os.fork():
+            os._exit(not np.array_equal(model.decision_function(X), expected))
+        print(os.wait()[1])
+    """,
+        env={"CALM_THREADS": "2"},
     )
-    child.start()
-    child.join(120)
-    child.kill()
-    assert child.exitcode == 0
+    assert done.stdout.strip() == "0", done.stderr
 
 
 @pytest.mark.parametrize(
