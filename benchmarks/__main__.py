@@ -49,7 +49,13 @@ def page() -> str:
     return "\n\n".join(sections)
 
 
+def succeeds(name: str) -> bool:
+    command = [sys.executable, "-m", f"benchmarks.{name}"]
+    return subprocess.run(command, stdout=sys.stderr).returncode == 0
+
+
 if __name__ == "__main__":
-    for name in [] if "--kept" in sys.argv else names():
-        subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], stdout=sys.stderr, check=True)
+    failed = [] if "--kept" in sys.argv else [name for name in names() if not succeeds(name)]
     print(page())
+    if failed:
+        sys.exit(f"error: these failed, and keep their last figures: {', '.join(failed)}")

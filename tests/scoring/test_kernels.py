@@ -222,8 +222,7 @@ def test_a_forked_child_scores_after_its_parent():
         """
         import os
         import numpy as np
-        from tests.capped import capped_python
-from tests.models import random_model, random_rows
+        from tests.models import random_model, random_rows
 
         model = random_model(0)
         X = np.tile(random_rows(model, 1000), (300, 1))
