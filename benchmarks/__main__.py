@@ -21,7 +21,10 @@ INTRODUCTION = """\
 Each figure was measured beside what it is compared with, in one run. `python -m benchmarks` runs
 every benchmark and prints this page, and `python -m benchmarks.NAME` runs one. They need the
 environment that `scripts/test` makes, and the real tables in `../shared/data` (or under
-`CALM_SHARED`). Fitted peers are kept in `benchmarks/.peers`."""
+`CALM_SHARED`). Fitted peers are kept in `benchmarks/.peers`.
+
+The machine is a shared virtual one, whose speed varies up to threefold from minute to minute. So
+compare the two sides of a row, and not one row's time with another's."""
 
 
 def names() -> list[str]:
