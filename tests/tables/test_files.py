@@ -391,3 +391,25 @@ def test_a_header_among_the_rows_is_named_as_one(read):
 
 def test_one_name_is_not_taken_for_its_letters(read):
     assert read("1\n2\n", None, names="temp") == {"temp": [1, 2]}
+
+
+def test_files_just_past_the_limits_of_looking_ahead_are_cheap(tmp_path):
+    line = '{"temp": 1}'.ljust(1023) + "\n"
+    early = line * (text_lines.BLOCK_CHARACTERS // len(line) + 1)
+    (tmp_path / "key.jsonl").write_text(early + '{"plan": "007"}')
+    (tmp_path / "header.csv").write_text("A title\n" * 100 + CLEAN)
+    (tmp_path / "digits.csv").write_text(f"plan\n{10**16}\n")
+    script = """
+        import sys
+        from calm_service import InputError
+        from calm_service.tables.files import read_table
+        from calm_service.tables.options import TableOptions
+
+        for name in sys.argv[1:]:
+            try:
+                print(repr(read_table(name, TableOptions(), extra=["plan"])["plan"][0].as_py()))
+            except InputError:
+                print("refused")
+    """
+    done = capped_python(script, "key.jsonl", "header.csv", "digits.csv", cwd=tmp_path)
+    assert done.stdout.split() == ["refused", "refused", f"'{10**16}'"], done.stderr

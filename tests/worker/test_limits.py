@@ -155,3 +155,20 @@ def test_a_model_file_past_the_limit_is_reported(models, tmp_path):
         file.truncate((64 << 20) + 1)
     with start_worker(tmp_path) as worker:
         assert re.search("is not ready: .*limit", refusal(worker, SCORE, score()))
+
+
+def test_unary_calls_have_the_same_limit_beside_the_streams(tight_worker):
+    done = threading.Event()
+
+    def held_back():
+        done.wait()
+        yield score()
+
+    with grpc.insecure_channel(tight_worker.address) as channel:
+        calls = [channel.stream_unary(SCORE).future(held_back()) for _ in range(STREAMS + 1)]
+        try:
+            (refused,) = wait_until(lambda: [call for call in calls if call.done()])
+        finally:
+            done.set()
+        assert "3 unary calls open" in refused.details()
+        assert [call.code() for call in calls].count(grpc.StatusCode.OK) == STREAMS
