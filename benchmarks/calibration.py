@@ -14,7 +14,7 @@ import pyarrow as pa
 import calm_service as calm
 from benchmarks.calibration_settings import PlainAnchor, World
 from benchmarks.measure import Figure, paired, report
-from calm_service.storage.feedback_sqlite import SQLITE_SETTINGS
+from calm_service.feedback.backends.sqlite import SQLITE_SETTINGS
 from calm_service.worker.process import worker_process
 
 TITLE = "Calibration"

@@ -1,6 +1,7 @@
 """How near `CategoryCalibrator` comes to the true probabilities, and whether it ever harms."""
 
 import csv
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from benchmarks.calibration_settings import BALANCED, RARE, Rows, World, platt, sigmoid
 from benchmarks.measure import Figure, report
 from benchmarks.tables import SHARED
-from calm_service import AnchorCalibrator, CategoryCalibrator
+from calm_service import AnchorCalibrator, CategoryCalibrator, InputError
 from calm_service.calibration.metrics import log_loss
 
 TITLE = "Quality of calibration"
@@ -17,7 +18,9 @@ METHOD = (
     "and pooled Platt scaling. The generated settings have 50 categories, with 5% (rare) or 50% "
     "(balanced) positives; in a shifted one each category's slope and bias are off at random. "
     "MMLU is LLaMA-13B's confidence in 16 exam subjects, derived from ConformalLLM "
-    "(B. Kumar, C. Lu and others, arXiv 2305.18404)."
+    "(B. Kumar, C. Lu and others, arXiv 2305.18404). Harm to a model with few categories is a "
+    "mean that rare, unlucky samples dominate: one seed in some hundreds loses over 10%. So 200 "
+    "seeds pick the three worst settings, and 2,000 others measure those."
 )
 SEEDS = range(20)
 
@@ -54,6 +57,20 @@ def generated(centre, shifted, labels):
     return _mean_losses((world.draw(labels), world.draw(1000)) for world in worlds)
 
 
+def few_categories_harm(centre, categories, labels, seeds):
+    """The mean relative rise in a calibrated model's log loss. A fit that is refused does none."""
+    rises = []
+    for seed in seeds:
+        world = World(seed, centre, shifted=False, categories=categories)
+        train, test = world.draw(labels), world.draw(200)
+        try:
+            fit = CategoryCalibrator().fit_transform(*train[:3], test.logits, test.category)
+        except InputError:
+            fit = test.truth
+        rises.append(log_loss(fit, test.truth) / log_loss(test.truth, test.truth) - 1)
+    return np.mean(rises)
+
+
 def mmlu(labels):
     with (SHARED / "data" / "mmlu_logits.csv").open() as file:
         subjects, logits, correct = map(np.array, zip(*list(csv.reader(file))[1:], strict=True))
@@ -88,6 +105,13 @@ def measure():
         if shifted:
             truth, closed = f"truth {losses.truth:.4f}", 100 * losses.gap_closed
             yield Figure("the same: gap to the truth closed", "", truth, closed, 80, unit="%")
+    for categories in (2, 3, 5):
+        grid = product((RARE, -1.5, BALANCED), (5, 10, 20, 50, 100, 200))
+        settings = [(centre, categories, labels) for centre, labels in grid]
+        settings.sort(key=lambda setting: few_categories_harm(*setting, range(200)))
+        worst = max(few_categories_harm(*setting, range(200, 2200)) for setting in settings[-3:])
+        name = f"harm to a calibrated model, {categories} categories of 5 to 200 labels"
+        yield Figure(name, "the worst of 18 settings", "2,000 seeds", 100 * worst, 0.3, True, "%")
 
 
 if __name__ == "__main__":

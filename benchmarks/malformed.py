@@ -10,7 +10,7 @@ import grpc
 
 from benchmarks.measure import Figure
 from calm_service.generated import inference_pb2, scoring_pb2
-from calm_service.wire.status import CODES
+from calm_service.protocol.status import CODES
 from fuzz import inference_requests, scoring_requests
 from fuzz.driver import spoiled
 from tests.workers import Worker

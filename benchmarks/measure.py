@@ -27,12 +27,17 @@ class Figure:
     at_most: bool = False
     unit: str = "×"
 
+    @property
+    def is_missed(self) -> bool:
+        if self.target is None:
+            return False
+        return not (self.value <= self.target if self.at_most else self.value >= self.target)
+
     def row(self) -> str:
         verdict = ""
         if self.target is not None:
-            met = self.value <= self.target if self.at_most else self.value >= self.target
             verdict = f"{'≤' if self.at_most else '≥'} {self._shown(self.target)}"
-            verdict += "" if met else ", **missed**"
+            verdict += ", **missed**" if self.is_missed else ""
         cells = [self.name, self.ours, self.against, self._shown(self.value), verdict]
         return "| " + " | ".join(cells) + " |"
 

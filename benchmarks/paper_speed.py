@@ -13,7 +13,8 @@ from xgboost import XGBModel
 
 from benchmarks.measure import Figure, report
 from benchmarks.tables import RealTable, load_table
-from calm_service.engine import estimators, pipeline
+from calm_service.engine import estimators, fit
+from calm_service.engine.paper import search, surrogate
 
 TITLE = "The paper's pipeline: speed"
 METHOD = (
@@ -69,8 +70,8 @@ def measure() -> Iterable[Figure]:
     from effector import PDP
 
     our_steps = {
-        PROPOSING: [(pipeline, "propose"), (pipeline.Selector, "chain")],
-        "curves": [(pipeline.CurveStep, "fit")],
+        PROPOSING: [(search, "propose"), (search.Selector, "chain")],
+        "curves": [(surrogate.SurrogateCurves, "fit"), (fit, "ExecutableCALM")],
     }
     their_steps = {
         PROPOSING: [(PDP, "find_regions"), (PDP, "select_regions")],

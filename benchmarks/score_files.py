@@ -1,4 +1,8 @@
-"""`calm score` against merely reading and writing the same files."""
+"""`calm score` against merely reading and writing the same files.
+
+It also times release 1.0.0 beside this checkout. Given the folder of any earlier, built checkout as
+its argument, it times only that.
+"""
 
 import os
 import subprocess
@@ -16,8 +20,9 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 import calm_service as calm
-from benchmarks.measure import Figure, paired, report
+from benchmarks.measure import HEADER, Figure, paired, report
 from benchmarks.peers import cached_peer
+from benchmarks.release import release_checkout
 from benchmarks.tables import load_table
 
 TITLE = "Scoring files"
@@ -39,6 +44,18 @@ import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stderr=subprocess.DEVNULL)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
+
+
+# Prints the seconds of processor and of clock that a job takes, once it has warmed up.
+TIMED = """
+import sys, time, calm_service
+model, small, large, output = sys.argv[1:]
+calm_service.score_files(model, small, output)
+processor, clock = time.process_time(), time.perf_counter()
+calm_service.score_files(model, large, output)
+print(time.process_time() - processor, time.perf_counter() - clock)
+"""
+FITTED = "from calm_service.cli import main; main()"
 
 
 def resampled(name: str, rows: int) -> pa.Table:
@@ -105,13 +122,12 @@ def table_figures(name: str, folder: Path) -> Iterator[Figure]:
         copying = partial(pyarrow_alone, large, output, piece.schema, result)
         ours, theirs = paired(scoring, copying, repeats=3 if name == "bike" else 1)
         job, speed = f"{label}, {rows // 10**6}M rows", rate(rows, ours)
-        target = 75 if extension == "csv" else 80
         against = f"pyarrow: {rate(rows, theirs)}"
-        yield Figure(job, speed, against, 100 * theirs / ours, target, unit="%")
+        yield Figure(job, speed, against, 100 * theirs / ours, 90, unit="%")
         if (name, extension) == ("bike", "parquet"):
             ours, theirs = paired(scoring, partial(copying, tuned=True), repeats=3)
             against = f"pyarrow with our writer's settings: {rate(rows, theirs)}"
-            yield Figure(job, rate(rows, ours), against, 100 * theirs / ours, target, unit="%")
+            yield Figure(job, rate(rows, ours), against, 100 * theirs / ours, 90, unit="%")
         if (name, extension) == ("bike", "csv"):
             theirs = pandas_seconds(name, large, output)
             against = f"pandas with calm-additive: {rate(rows, theirs)}"
@@ -141,7 +157,48 @@ def measure() -> Iterable[Figure]:
         for name in ("bike", "adult"):
             yield from table_figures(name, Path(folder))
             yield start_figure(name, Path(folder))
+        yield from beside(release_checkout(), Path(folder))
 
 
-if __name__ == "__main__":
+def run_in(checkout: Path, script: str, *arguments: object) -> list[bytes]:
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    printed = subprocess.check_output(
+        command, cwd=checkout, env=os.environ | {"PYTHONPATH": str(checkout)}
+    )
+    return printed.split()
+
+
+def beside(earlier: Path, folder: Path, repeats: int = 5) -> Iterator[Figure]:
+    """Both checkouts score the same files with a model that the earlier one fits, in turn.
+
+    Other work on the machine only ever adds time, so the least of the repeats counts.
+    """
+    checkouts = (Path(__file__).resolve().parents[1], earlier.resolve())
+    for name in ("bike", "adult"):
+        model, piece = folder / f"{name}.calm", resampled(name, PIECE // 5)
+        data = load_table(name, complete=True)
+        data.X.assign(y=data.y).sample(3000, random_state=0).to_parquet(folder / "fit.parquet")
+        flags = ("--target", "y", "--holdout", 0, "-o", model)
+        run_in(checkouts[1], FITTED, "fit", folder / "fit.parquet", *flags)
+        for extension, pieces in (("parquet", 10), ("csv", 5)):
+            label = f"{name.title()}, {'CSV' if extension == 'csv' else 'Parquet'}"
+            small = write(folder / f"small.{extension}", iter([piece] * pieces))
+            large = write(folder / f"large.{extension}", iter([piece] * pieces * 10))
+            job = (model, small, large, folder / f"out.{extension}")
+            runs = [[run_in(each, TIMED, *job) for each in checkouts] for _ in range(repeats)]
+            for index, clock in enumerate(("processor time", "time")):
+                ours, theirs = (min(float(r[i][index]) for r in runs) for i in (0, 1))
+                times = f"{ours:.2f} s", f"earlier: {theirs:.2f} s"
+                yield Figure(f"{label}, {clock}", *times, ours / theirs, 1.05, at_most=True)
+            low, high = (peak_megabytes(model, source, "-o", job[3]) for source in (small, large))
+            sizes = f"{high:.0f} MB", f"a tenth of the rows: {low:.0f} MB"
+            yield Figure(f"{label}, peak memory", *sizes, high / low, 1.2, at_most=True)
+
+
+if __name__ == "__main__" and len(sys.argv) > 1:
+    print(HEADER)
+    with tempfile.TemporaryDirectory() as scratch:
+        for figure in beside(Path(sys.argv[1]), Path(scratch)):
+            print(figure.row(), flush=True)
+elif __name__ == "__main__":
     report(__name__)

@@ -17,7 +17,7 @@ from benchmarks.peers import cached_peer
 from benchmarks.tables import load_table
 from benchmarks.wide import wide_columns, wide_model
 from calm_service import _kernels
-from calm_service.tables.coding import encode
+from calm_service.data.coding import encode
 
 TITLE = "Scoring in process"
 METHOD = """
@@ -32,8 +32,8 @@ ROWS = 1_000_000
 
 def pinned(model: calm.Model, threads: int = 1, backend: str | None = None) -> calm.Model:
     """A copy that ignores `CALM_THREADS` and `CALM_SIMD`, so that one run can compare them."""
-    copy = calm.Model(model.terms(), model.schema, classes=model.classes)
-    copy._scorer.kernel = _kernels.Scorer(model.terms(), model.schema, backend, threads)
+    copy = calm.Model.from_bytes(model.to_bytes())
+    copy.predictor.kernel = copy.predictor.kernel.on(backend, threads)
     return copy
 
 
@@ -67,7 +67,7 @@ def real_model(name: str) -> Iterable[Figure]:
     peer, ebm = cached_peer(name).estimator, cached_peer(name, "ebm").estimator
     model = pinned(calm.import_model(peer, check_on=table))
     plain = pinned(calm.import_model(ebm, check_on=table))
-    score, explain = partial(model.decision_function, frame), partial(model.contributions, frame)
+    score, explain = partial(model.decision_function, frame), partial(model.term_values, frame)
     yield rates(
         f"{label}: `decision_function`",
         score,
@@ -80,17 +80,12 @@ def real_model(name: str) -> Iterable[Figure]:
         f"{label}: a plain EBM", partial(plain.decision_function, frame), theirs, "interpret", 5
     )
     yield rates(
-        f"{label}: `contributions`",
+        f"{label}: `term_values`",
         explain,
         partial(peer.contributions, frame),
         "calm-additive",
         15,
     )
-    reasons = partial(model.score_batch, frame, reasons=3)
-    yield rates(f"{label}: `reasons=3`", reasons, explain, "`contributions`", 70, 15, "%")
-    in_batch = partial(model.score_batch, frame, contributions=True)
-    whose = "`score_batch(contributions=True)`"
-    yield rates(f"{label}: `reasons=3`", reasons, in_batch, whose, 70, 15, "%")
     row = frame[:1]
     yield latencies(
         f"{label}: one row of a frame",
@@ -130,7 +125,7 @@ def wide(*, skewed: bool) -> Iterable[Figure]:
     one, add = partial(pinned(model).decision_function, X), partial(add_up, X.values())
     a, b = paired(one, add, 11)
     ours, limit = f"{a * 1e3:.0f} ms", f"adding the columns, {b * 1e3:.0f} ms"
-    yield Figure(f"{label}: time", ours, limit, a / b, 6, at_most=True)
+    yield Figure(f"{label}: time", ours, limit, a / b, 6 if skewed else 3, at_most=True)
     if skewed:
         return
     for backend in _kernels.available_backends()[:-1]:

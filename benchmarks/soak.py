@@ -11,6 +11,7 @@ import pyarrow as pa
 from benchmarks.measure import Figure, report
 from benchmarks.trials import TABLE, is_healthy, served, variant
 from calm_service import Client
+from tests.workers import wait_until
 
 TITLE = "A worker's memory over time"
 METHOD = """One stream stays open throughout. Beside it, at most five times a second, a new
@@ -29,6 +30,8 @@ def soak(seconds: float) -> Figure:
     with served() as (worker, path), Client(worker.address) as steady:
         process = psutil.Process(worker.process.pid)
         lasting = steady.score_stream("churn", itertools.repeat(large))
+        # The worker's first measurement of drift imports what it needs.
+        wait_until(lambda: next(lasting) is not None and worker.metric("calm_drift_rows"))
         start = time.monotonic()
         for turn in itertools.count():
             with Client(worker.address) as client:

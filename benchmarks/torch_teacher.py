@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.measure import Figure, report
 from calm_service.engine import PDP
-from calm_service.engine.teachers.torch_module import TorchTeacher
+from calm_service.engine.paper.teachers.torch_module import TorchTeacher
 
 TITLE = "The torch teacher on CUDA"
 METHOD = (

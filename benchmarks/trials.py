@@ -1,7 +1,6 @@
 """Real workers under swaps, signals, overload and malformed requests. The tests run short forms."""
 
 import itertools
-import os
 import signal
 import tempfile
 import threading
@@ -11,6 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -19,12 +19,11 @@ import psutil
 import pyarrow as pa
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from benchmarks.malformed import SCORING, refusals
+from benchmarks.malformed import INFERENCE, SCORING, Protocol, refusals
 from benchmarks.measure import Figure, report
 from calm_service import Client, Model
 from calm_service.generated import scoring_pb2 as pb
-from calm_service.wire.limits import WorkerLimits
-from calm_service.worker.settings import WINDOW_BYTES
+from calm_service.protocol.limits import WorkerLimits
 from tests.models import churn_model, churn_table
 from tests.workers import Worker, arrow_bytes, start_worker, stream_stub, wait_until
 
@@ -35,6 +34,8 @@ four pieces, files are overwritten in place, and the client may not retry."""
 
 CHURN = churn_model()
 TABLE = pa.RecordBatch.from_pandas(churn_table(5000))
+WINDOW_BYTES = 4 << 20
+"""How much a client may send on one call ahead of what the worker has read."""
 _OWN_CONNECTION = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_receive_message_length", -1)]
 
 
@@ -44,6 +45,7 @@ def measure() -> Iterator[Figure]:
     yield from overload(seconds=10)
     yield idle_streams()
     yield malformed(100_000)
+    yield malformed(100_000, INFERENCE)
 
 
 def variant(number: int) -> Model:
@@ -119,25 +121,20 @@ def swaps(count: int) -> Figure:
 
 
 def signals() -> Iterator[Figure]:
-    with served("--workers", 2) as (worker, path), ExitStack() as stack:
+    with served() as (worker, path), ExitStack() as stack:
+        workers = [worker]
 
-        def loaded() -> list[int]:
-            return [entry["pid"] for entry in worker.logs() if entry["event"] == "model loaded"]
-
-        def kill_one() -> None:
-            # The one with more connections, so that some are sure to break.
-            os.kill(max(loaded(), key=lambda p: psutil.Process(p).num_fds()), signal.SIGKILL)
-            wait_until(lambda: len(loaded()) == 3)
-
-        def replace_all() -> None:
-            worker.process.terminate()
-            if status := worker.process.wait(60):
+        def restart(number: signal.Signals, expected: int) -> None:
+            workers[-1].process.send_signal(number)
+            if (status := workers[-1].process.wait(60)) != expected:
                 raise RuntimeError(f"the worker ended with status {status}")
-            stack.enter_context(start_worker(path, "--listen", worker.address))
+            workers.append(stack.enter_context(start_worker(path, "--listen", worker.address)))
 
-        for name, disturb in (("SIGKILL of one of two", kill_one), ("SIGTERM", replace_all)):
+        for number, status in ((signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 0)):
+            disturb = partial(restart, number, status)
             sent, wrong = _under_streams(worker.address, 4, [CHURN], disturb, retries=100)
-            yield Figure(f"{name}, under load", f"{sent:,} batches", "", wrong, 0, True, "lost")
+            name = f"{number.name} and a restart, under load"
+            yield Figure(name, f"{sent:,} batches", "", wrong, 0, True, "lost")
 
 
 def overload(seconds: float) -> Iterator[Figure]:
@@ -202,9 +199,9 @@ def idle_streams() -> Figure:
     return Figure("500 idle streams", asked, "", answers.count(False), 0, True, "not served")
 
 
-def malformed(count: int) -> Figure:
+def malformed(count: int, protocol: Protocol = SCORING) -> Figure:
     with served() as (worker, _):
-        return refusals(worker, SCORING, count)
+        return refusals(worker, protocol, count)
 
 
 if __name__ == "__main__":

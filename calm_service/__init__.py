@@ -15,6 +15,19 @@ if TYPE_CHECKING:
     from calm_service.client import AsyncClient as AsyncClient
     from calm_service.client import Client as Client
     from calm_service.client import RemoteError as RemoteError
+    from calm_service.definition.curve import Curve as Curve
+    from calm_service.definition.provenance import Provenance as Provenance
+    from calm_service.definition.rules import Interval as Interval
+    from calm_service.definition.rules import Leaf as Leaf
+    from calm_service.definition.rules import LevelSet as LevelSet
+    from calm_service.definition.rules import Partition as Partition
+    from calm_service.definition.rules import Rule as Rule
+    from calm_service.definition.schema import Feature as Feature
+    from calm_service.definition.summary import FeatureSummary as FeatureSummary
+    from calm_service.definition.summary import Summary as Summary
+    from calm_service.definition.terms import FeatureTerms as FeatureTerms
+    from calm_service.definition.terms import ModelTerms as ModelTerms
+    from calm_service.definition.terms import PairTerm as PairTerm
     from calm_service.engine import AdditiveTerms as AdditiveTerms
     from calm_service.engine import CALMClassifier as CALMClassifier
     from calm_service.engine import CALMRegressor as CALMRegressor
@@ -32,42 +45,33 @@ if TYPE_CHECKING:
     from calm_service.errors import MissingExtraError as MissingExtraError
     from calm_service.errors import ModelError as ModelError
     from calm_service.importers import import_model as import_model
-    from calm_service.model.curve import Curve as Curve
-    from calm_service.model.rules import Interval as Interval
-    from calm_service.model.rules import Leaf as Leaf
-    from calm_service.model.rules import LevelSet as LevelSet
-    from calm_service.model.rules import Partition as Partition
-    from calm_service.model.rules import Rule as Rule
-    from calm_service.model.schema import Feature as Feature
-    from calm_service.model.summary import FeatureSummary as FeatureSummary
-    from calm_service.model.summary import Summary as Summary
-    from calm_service.model.terms import FeatureTerms as FeatureTerms
-    from calm_service.model.terms import ModelTerms as ModelTerms
+    from calm_service.model import Model as Model
+    from calm_service.model import load as load
     from calm_service.offline.files import score_files as score_files
     from calm_service.offline.summary import JobSummary as JobSummary
-    from calm_service.scoring.model import Model as Model
-    from calm_service.scoring.model import load as load
+    from calm_service.protocol.description import ModelInfo as ModelInfo
+    from calm_service.protocol.description import ModelStatus as ModelStatus
+    from calm_service.protocol.description import WorkerInfo as WorkerInfo
+    from calm_service.protocol.feedback import CalibrationState as CalibrationState
+    from calm_service.protocol.feedback import CategoryState as CategoryState
+    from calm_service.protocol.feedback import FeedbackReceipt as FeedbackReceipt
+    from calm_service.protocol.feedback import HeldFeedback as HeldFeedback
+    from calm_service.protocol.limits import WorkerLimits as WorkerLimits
     from calm_service.scoring.scores import Reasons as Reasons
     from calm_service.scoring.scores import Scores as Scores
-    from calm_service.wire.description import ModelInfo as ModelInfo
-    from calm_service.wire.description import ModelStatus as ModelStatus
-    from calm_service.wire.description import WorkerInfo as WorkerInfo
-    from calm_service.wire.feedback import CalibrationState as CalibrationState
-    from calm_service.wire.feedback import CategoryState as CategoryState
-    from calm_service.wire.feedback import FeedbackReceipt as FeedbackReceipt
-    from calm_service.wire.limits import WorkerLimits as WorkerLimits
 
 # Each name is imported on first use, so that a program pays only for what it touches.
 _HOMES = {
     "errors": ("CalmError", "InputError", "InputWarning", "MissingExtraError", "ModelError"),
-    "model.curve": ("Curve",),
-    "model.rules": ("Interval", "Leaf", "LevelSet", "Partition", "Rule"),
-    "model.schema": ("Feature",),
-    "model.terms": ("FeatureTerms", "ModelTerms"),
+    "definition.curve": ("Curve",),
+    "definition.rules": ("Interval", "Leaf", "LevelSet", "Partition", "Rule"),
+    "definition.schema": ("Feature",),
+    "definition.terms": ("FeatureTerms", "ModelTerms", "PairTerm"),
+    "definition.provenance": ("Provenance",),
     "calibration.anchor": ("AnchorCalibrator",),
     "calibration.category": ("CategoryCalibrator",),
     "calibration.streaming": ("StreamingCalibrator",),
-    "scoring.model": ("Model", "load"),
+    "model": ("Model", "load"),
     "scoring.scores": ("Reasons", "Scores"),
     "engine": (
         "AdditiveTerms",
@@ -84,10 +88,10 @@ _HOMES = {
     ),
     "importers": ("import_model",),
     "client": ("AsyncClient", "Client", "RemoteError"),
-    "model.summary": ("FeatureSummary", "Summary"),
-    "wire.description": ("ModelInfo", "ModelStatus", "WorkerInfo"),
-    "wire.limits": ("WorkerLimits",),
-    "wire.feedback": ("CalibrationState", "CategoryState", "FeedbackReceipt"),
+    "definition.summary": ("FeatureSummary", "Summary"),
+    "protocol.description": ("ModelInfo", "ModelStatus", "WorkerInfo"),
+    "protocol.limits": ("WorkerLimits",),
+    "protocol.feedback": ("CalibrationState", "CategoryState", "FeedbackReceipt", "HeldFeedback"),
     "offline.summary": ("JobSummary",),
     "offline.files": ("score_files",),
 }

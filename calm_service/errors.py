@@ -8,7 +8,17 @@ class CalmError(Exception):
 
 
 class InputError(CalmError, ValueError):
-    """A table that cannot be used. `row` counts from 0; it and `column` may be `None`."""
+    """A table that cannot be used.
+
+    Parameters
+    ----------
+    reason : str
+        What is wrong, without the row.
+    row : int, optional
+        Where, counted from 0.
+    column : str, optional
+        The column's name.
+    """
 
     def __init__(self, reason: str, row: int | None = None, column: str | None = None) -> None:
         super().__init__(reason if row is None else f"row {row}: {reason}")
@@ -29,7 +39,9 @@ class MissingExtraError(CalmError, ImportError):
 
 
 class InputWarning(UserWarning):
-    """Rows were scored with a missing value or a level that the model has not learned."""
+    """Rows were scored with a missing value or a level that the model has not learned,
+    or were fitted with a wild target.
+    """
 
 
 def quoted(value: object, limit: int = 80) -> str:

@@ -18,5 +18,7 @@ ENV PATH=/opt/calm/bin:$PATH \
     CALM_LISTEN=0.0.0.0:50051 \
     CALM_METRICS_LISTEN=0.0.0.0:9090 \
     CALM_STATE=/state/calm-state.sqlite
+# Give it a name, as in -v calm-state:/state: docker run --rm removes a volume that has none.
+VOLUME /state
 EXPOSE 50051 9090
 ENTRYPOINT ["calm", "serve"]

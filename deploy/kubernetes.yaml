@@ -5,6 +5,8 @@ metadata:
   name: calm
 spec:
   replicas: 3
+  # Longer than the cluster's DNS caches an answer, so that clients always know a live replica.
+  minReadySeconds: 35
   selector:
     matchLabels: {app: calm}
   strategy:
@@ -29,8 +31,8 @@ spec:
         - name: calm
           image: calm-service:1.0.0
           env:
+            # Without a limit on CPU, the default would be every core of the node.
             - {name: CALM_WORKERS, value: "2"}
-            - {name: CALM_THREADS, value: "1"}
             - {name: CALM_DRAIN_DELAY_SECONDS, value: "5"}
             - {name: CALM_GRACE_SECONDS, value: "20"}
             - {name: CALM_TLS_CERT, value: /secrets/tls/tls.crt}

@@ -17,12 +17,13 @@ import pyarrow as pa
 from tritonclient.grpc import InferResult
 from tritonclient.grpc import service_pb2 as pb
 
-from calm_service.tables.columns import match_names
+from calm_service.data.columns import match_names
 from fuzz import cells
 from fuzz.cells import WORDS, rarely
 from fuzz.driver import Fuzzer, spoiled
 from fuzz.local_worker import MODELS, local_worker, outcome
 
+_METHOD = "/inference.GRPCInferenceService/ModelInfer"
 # Each datatype's code in `struct`, and its list in `contents`.
 _DATATYPES = {
     "BOOL": ("?", "bool_contents"),
@@ -187,7 +188,7 @@ def _value(parameter: pb.InferParameter):
 @contextmanager
 def fuzzer() -> Iterator[Fuzzer]:
     with local_worker() as ask:
-        yield Fuzzer(generate, partial(outcome, partial(ask, "ModelInfer"), _compare))
+        yield Fuzzer(generate, partial(outcome, partial(ask, _METHOD), _compare))
 
 
 if __name__ == "__main__":

@@ -17,19 +17,21 @@ from typing import Any
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from calm_service import Feature, Model, ModelError, load
+from calm_service import Feature, InputError, Model, ModelError, _kernels, load
+from calm_service.analysis.changes import find_changes
+from calm_service.format import file
 from calm_service.generated.model_pb2 import ModelFile
-from calm_service.storage import file
-from calm_service.views.changes import find_changes
-from calm_service.views.summary import summary_json
+from calm_service.render.summary import summary_json
 from fuzz.driver import Fuzzer, cause
 from tests.models import random_model, random_rows
 from tests.reference import score_row
 
 ROWS = 70
-FIXTURES = sorted((Path(__file__).parent.parent / "tests/storage/format_1").glob("*.calm"))
+# Every row's offset and exposure.
+FURTHER = 0.5
+FIXTURES = sorted((Path(__file__).parent.parent / "tests/format").glob("format_*/*.calm"))
 ORIGINALS = [path.read_bytes() for path in FIXTURES] + [
-    random_model(seed)._to_bytes() for seed in range(len(FIXTURES))
+    random_model(seed).to_bytes() for seed in range(5)
 ]
 ODD = {
     float: [0.0, -0.0, -1.0, 0.5, 2.0**53, 1e308, -1e308, 5e-324, math.nan, math.inf, -math.inf],
@@ -107,6 +109,11 @@ def check(data: bytes) -> str:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         path = Path(folder, "model.calm")
         path.write_bytes(resealed(data))
+        # The server's predictor reads a file with none of Python's checks before it.
+        with contextlib.suppress(ModelError, InputError):
+            alone = _kernels.CompiledPredictor.from_body(_kernels.unpack(resealed(data)))
+            piece = slice(0, 3), np.ones((3, len(alone.input_names)))
+            alone.score(3, [piece], (True, True, 1, "up", False), (True, True, 1, True))
         try:
             model = load(path)
         except ModelError as error:
@@ -114,9 +121,9 @@ def check(data: bytes) -> str:
         coded, table = rows_for(model)
         check_scores(model, coded, table)
         model.save(path)
-        assert load(path)._to_bytes() == path.read_bytes()
+        assert load(path).to_bytes() == path.read_bytes()
         show(model, table, path.with_suffix(".html"))
-    return f"scored, {type(model._calibrator).__name__}"
+    return f"scored, {type(model.calibrator).__name__}"
 
 
 def rows_for(model: Model) -> tuple[np.ndarray, dict[str, Any]]:
@@ -124,9 +131,9 @@ def rows_for(model: Model) -> tuple[np.ndarray, dict[str, Any]]:
     coded, table = random_rows(model, ROWS), {}
     if model.logit_source is not None:
         coded = np.nan_to_num(coded)
-    for j, feature in enumerate(model._card().inputs):
+    for j, feature in enumerate(model.predictor.inputs):
         if feature.levels is None:
-            table[feature.name] = coded[:, j]
+            table[feature.name] = coded[:, j] if j < len(model.schema) else np.full(ROWS, FURTHER)
             continue
         codes, table[feature.name] = level_cells(feature, j)
         if j < len(model.schema):
@@ -142,29 +149,32 @@ def level_cells(feature: Feature, seed: int) -> tuple[np.ndarray, list[Any]]:
 
 
 def check_scores(model: Model, coded: np.ndarray, table: dict[str, Any]) -> None:
-    plain = [score_row(model.terms(), row) for row in coded.tolist()]
-    score, amounts, regions = map(np.array, zip(*plain, strict=True))
-    scores = model.score_batch(table, contributions=True, reasons=1)
-    assert_array_equal(scores.score, score)
-    assert_array_equal(model.decision_function(table), score)
-    assert_array_equal(scores.contributions, amounts)
-    assert_array_equal(scores.reasons.feature[:, 0], amounts.argmax(axis=1))
-    assert_array_equal(scores.reasons.region[:, 0], regions[range(ROWS), amounts.argmax(axis=1)])
-    if model.classes is not None:
+    outputs, rows = model.definition.terms, coded.tolist()
+    plain = [[score_row(terms, row) for terms in outputs] for row in rows]
+    score, amounts = (np.array([[of[part] for of in row] for row in plain]) for part in (0, 1))
+    offset = 0.0 if model.definition.inputs.offset is None else FURTHER
+    scores = model.score_batch(table, contributions=True, reasons=1, term_values=True)
+    assert_array_equal(scores.score.reshape(ROWS, -1), score + offset)
+    assert_array_equal(model.decision_function(table), scores.score)
+    assert_array_equal(np.atleast_3d(scores.term_values), amounts.transpose(0, 2, 1))
+    assert ((scores.reasons.amount > 0) == (scores.reasons.feature >= 0)).all()
+    if model.link == "softmax":
+        assert set(scores.prediction.tolist()) <= set(model.classes)
+    elif model.classes is not None:
         labels = [model.classes[int(p > 0.5)] for p in scores.probability]
         assert scores.prediction.tolist() == labels
-        near = np.isclose(probabilities(model, score), scores.probability, 1e-12, equal_nan=True)
-        assert near.any(axis=0).all()
-        assert not np.isnan(scores.probability[~np.isnan(score)]).any()
+        expected = probabilities(model, scores.score)
+        assert np.isclose(expected, scores.probability, 1e-12, equal_nan=True).any(axis=0).all()
+        assert not np.isnan(scores.probability[~np.isnan(scores.score)]).any()
 
 
 def probabilities(model: Model, score: np.ndarray) -> np.ndarray:
     """A row for each category that the calibrator tells apart."""
     if model.link != "logit":
         return score.clip(0, 1)[None]
-    if model._calibrator is None:
+    if model.calibrator is None:
         return 1 / (1 + np.exp(-score[None]))
-    lines = model._calibrator._table()
+    lines = model.calibrator.table()
     logits = lines.slopes[:, None] * np.nan_to_num(score, nan=np.nan) + lines.biases[:, None]
     return (1 / (1 + np.exp(-logits))).clip(*lines.clip)
 
@@ -174,8 +184,8 @@ def show(model: Model, table: dict[str, Any], report: Path) -> None:
         model.print_summary()
         model.print_prediction({name: column[:1] for name, column in table.items()})
     assert model.digest in printed.getvalue()
-    json.dumps(summary_json(model._card()), allow_nan=False)
-    find_changes(load(FIXTURES[0])._card(), model._card())
+    json.dumps(summary_json(model.predictor), allow_nan=False)
+    find_changes(load(FIXTURES[0]).predictor, model.predictor)
     model.save_report(report, table)
 
 

@@ -5,22 +5,20 @@ The twin is protobuf's own parser, pyarrow with full validation, and `Model.scor
 
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from google.protobuf.message import DecodeError
 
 from calm_service import Model, Scores
+from calm_service.data.columns import match_names
 from calm_service.generated import scoring_pb2 as pb
-from calm_service.tables.columns import match_names
-from calm_service.wire.bundles import Bundler, unbundle
 from fuzz import cells
 from fuzz.arrow_streams import arrow_stream
 from fuzz.cells import WORDS, rarely
 from fuzz.driver import EXTREMES, Fuzzer, spoiled
-from fuzz.local_worker import MODELS, Ask, local_worker, outcome
+from fuzz.local_worker import MODELS, local_worker, outcome
 
 _ROW_TYPES = {"float64_rows": "<f8", "float32_rows": "<f4"}
 _LISTS = {
@@ -88,22 +86,28 @@ def _table(request: pb.ScoreRequest, model: Model):
     if form in _ROW_TYPES:
         return np.frombuffer(getattr(request, form), _ROW_TYPES[form]).reshape(-1, request.width)
     if form:
-        table = pa.ipc.open_stream(request.arrow).read_all()
-        count, read = table.num_columns, lambda index: _rebuilt(table.column(index))
+        sent, read = pa.ipc.open_stream(request.arrow).schema.names, partial(_read, request.arrow)
     else:
-        count, read = len(request.columns), lambda index: _listed(request.columns[index])
+        sent, read = [c.name for c in request.columns], lambda i: _listed(request.columns[i])
     if request.width:
-        assert request.width == count
-        indexes = range(count)
+        assert request.width == len(sent)
+        indexes = range(len(sent))
     else:
-        sent = table.column_names if form else [column.name for column in request.columns]
         indexes = match_names(sent, model.input_names)
     return dict(zip(model.input_names, map(read, indexes), strict=True))
+
+
+def _read(stream: bytes, index: int):
+    """One column alone, since the worker does not look at those that the model does not take."""
+    options = pa.ipc.IpcReadOptions(included_fields=[index])
+    return _rebuilt(pa.ipc.open_stream(stream, options=options).read_all().column(0))
 
 
 def _rebuilt(column: pa.ChunkedArray):
     """Through Python's values where it has them, so that none of the request's buffers is left."""
     column.validate(full=True)
+    if not len(column):  # The worker has no value to refuse, whatever its type.
+        return np.empty(0)
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     if pa.types.is_temporal(kind) or pa.types.is_decimal(kind) or kind == pa.float16():
         return column
@@ -152,34 +156,10 @@ def _lists(scores: Scores, model: Model) -> dict:
     }
 
 
-def _message(rng: random.Random) -> bytes:
-    """A request or, as a stream may have, a bundle of them."""
-    if rng.random() < 0.97:
-        return generate(rng)
-    bundler = Bundler(1 << 20)
-    ready = [data for _ in range(3) for data in bundler.add(generate(rng))] + bundler.flush()
-    return spoiled(ready[0], rng) if rng.random() < 0.5 else ready[0]
-
-
-def _outcome(ask: Ask, data: bytes) -> str:
-    if not (parts := unbundle(data)):
-        return outcome(partial(ask, "Score"), _compare, data)
-    with suppress(DecodeError):
-        twin = pb.ScoreRequest.FromString(data).bundle
-        assert [m.SerializeToString() for m in twin] == [_as_protobuf_writes(p) for p in parts]
-    for part in parts:
-        outcome(lambda _, part=part: ask("Score", part), _compare, bytes(part))
-    return "unbundled"
-
-
-def _as_protobuf_writes(data: memoryview) -> bytes:
-    return pb.ScoreRequest.FromString(bytes(data)).SerializeToString()
-
-
 @contextmanager
 def fuzzer() -> Iterator[Fuzzer]:
     with local_worker() as ask:
-        yield Fuzzer(_message, partial(_outcome, ask))
+        yield Fuzzer(generate, partial(outcome, partial(ask, "/calm.v1.Scoring/Score"), _compare))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Redraw docs/bike-hours.png: `python scripts/draw_bike_hours.py hour.csv`.
+"""Redraw docs/pictures/bike-hours.png: `python scripts/draw_bike_hours.py hour.csv`.
 
 The table is the hourly file of the UCI Bike Sharing data, by H. Fanaee-T and J. Gama.
 """
@@ -11,8 +11,8 @@ from PIL import Image
 
 from calm_service import CALMRegressor
 
-PICTURE = Path(__file__).resolve().parents[1] / "docs" / "bike-hours.png"
-CREDIT = "Data: UCI Bike Sharing,\nH. Fanaee-T and J. Gama"
+PICTURE = Path(__file__).resolve().parents[1] / "docs" / "pictures" / "bike-hours.png"
+CREDIT = "Data: UCI Bike Sharing, by H. Fanaee-T and J. Gama"
 FEATURES = ["hr", "workingday", "yr", "season", "weathersit", "temp", "hum", "windspeed"]
 
 
@@ -26,8 +26,8 @@ def main() -> None:
     estimator = CALMRegressor(max_partition_depth=2, partition_features=["hr"])
     estimator.fit(X, rides.cnt.rename("the count of rides"))
     figure, ax = estimator.plot_curves("hr", show_plot=False)
-    ax.text(1, 1.03, CREDIT, transform=ax.transAxes, ha="right", size=7.5, color="dimgrey")
-    figure.savefig(PICTURE, dpi=120)
+    ax.set_xlabel(CREDIT, loc="right", size=7.5, color="dimgrey")
+    figure.savefig(PICTURE, dpi=120, bbox_inches="tight")
     # A palette makes the file smaller.
     Image.open(PICTURE).convert("RGB").quantize(128, dither=Image.Dither.NONE).save(PICTURE)
 

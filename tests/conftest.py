@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -7,6 +8,10 @@ from hypothesis import settings
 
 from benchmarks.tables import SHARED
 
+# While any channel is alive, gRPC's fork handlers now and then abort a child before it can exec.
+# Ray starts its servers in such children. This must be set before gRPC is imported.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -15,6 +20,14 @@ def pytest_runtest_setup():
     # Some tests press Ctrl-C. A shell's background job inherits it ignored, and Spark leaves a
     # handler of its own behind.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def state_folder(tmp_path_factory):
+    """Keeps the workers' default feedback stores out of the user's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,17 +1,27 @@
 """Small models for tests, made by hand or at random, and tables for them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
-from calm_service import Curve, Feature, FeatureTerms, Interval, LevelSet, Model, ModelTerms, Rule
-from calm_service._kernels import Scorer
-from calm_service.model.summary import summarize
-from calm_service.tables.coding import encode
+from calm_service import (
+    Curve,
+    Feature,
+    FeatureTerms,
+    Interval,
+    LevelSet,
+    Model,
+    ModelTerms,
+    PairTerm,
+    Rule,
+)
+from calm_service.data.coding import encode
 
 
 def on(model, backend=None, threads=1):
     """The model, made to score on this back end and this many threads."""
-    model._scorer.kernel = Scorer(model.terms(), model.schema, backend, threads)
+    model.predictor.kernel = model.predictor.kernel.on(backend, threads)
     return model
 
 
@@ -20,7 +30,7 @@ def _levels(x, y, **fields):
 
 
 def _summarized(terms, schema, table, **fields):
-    return Model(terms, schema, summary=summarize(terms, schema, encode(table, schema)), **fields)
+    return Model(terms, schema, **fields).fitted_on(encode(table, schema))
 
 
 def rides_table(rows=200, seed=0):
@@ -155,14 +165,46 @@ def random_model(seed):
     return Model(ModelTerms(rng.normal(), "logit" if seed % 2 else "identity", features), schema)
 
 
+def _random_axis(rng, feature, length):
+    fields = {"other": rng.integers(length), "missing": rng.integers(length)}
+    if feature.levels is not None:
+        return _levels(
+            np.sort(feature.codes), rng.integers(length, size=len(feature.levels)), **fields
+        )
+    cuts = np.unique(_random_points(rng, 3))
+    return Curve(cuts, rng.integers(length, size=len(cuts) + 1), **fields)
+
+
+def random_model_with_pairs(seed, classes=None):
+    """`random_model` with pair tables and, given more than two `classes`, terms for each."""
+    rng, first = np.random.default_rng([seed, 1]), random_model(seed)
+    schema, shared, outputs = first.schema, [], []
+    for _ in range(rng.integers(1, 4) if len(schema) > 1 else 0):
+        features = rng.permutation(len(schema))[:2]
+        axes = [_random_axis(rng, schema[j], n) for j, n in zip(features, (3, 4), strict=True)]
+        shared.append((features, axes))
+    for _ in classes or [None]:
+        features = []
+        for feature, term in zip(schema, first.terms().features, strict=True):
+            fallback = _random_curve(rng, feature)
+            curves = [_random_curve(rng, feature) for _ in term.leaves] or [fallback]
+            features.append(replace(term, curves=curves, fallback=fallback, average=rng.normal()))
+        pairs = [PairTerm(*pair, rng.normal(size=(3, 4))) for pair in shared]
+        link = "softmax" if classes else first.link
+        outputs.append(ModelTerms(rng.normal(), link, features, pairs))
+    return Model(outputs, schema, classes=classes)
+
+
 def random_rows(model, rows=300, seed=0):
     """Values at each cut and one float either side of it, odd values, and ordinary ones."""
     rng = np.random.default_rng(seed)
-    terms = model.terms().features
+    terms, pairs = model.terms(0).features, model.terms(0).pairs
     columns = []
     for term in terms:
         conditions = [leaf.rule.conditions.get(term.feature) for t in terms for leaf in t.leaves]
         ends = [end for c in conditions if isinstance(c, Interval) for end in (c.lo, c.hi)]
+        sides = (side for pair in pairs for side in zip(pair.features, pair.axes, strict=True))
+        ends += [cut for j, axis in sides if j == term.feature for cut in axis.x]
         cuts = np.concatenate([ends, [0], term.fallback.x, *(curve.x for curve in term.curves)])
         cuts = cuts[np.isfinite(cuts)]
         near = np.concatenate([cuts, cuts, np.nextafter(cuts, np.inf), np.nextafter(cuts, -np.inf)])

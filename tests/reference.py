@@ -1,6 +1,7 @@
 """The method, one row at a time in plain Python. The kernels must give the same bits."""
 
 import math
+from itertools import combinations
 
 from calm_service import Interval
 
@@ -40,11 +41,38 @@ def region_of(term, row):
 
 
 def score_row(terms, row):
-    """The raw score, the contributions and the regions of one row of coded values."""
+    """The raw score, the term values and the regions of one row of coded values."""
     score, amounts, regions = terms.intercept, [], []
     for term, value in zip(terms.features, row, strict=True):
         regions.append(region_of(term, row))
         curve = [*term.curves, term.fallback][regions[-1]]
         amounts.append(curve_at(curve, value, term.average))
         score += amounts[-1]
+    for pair in terms.pairs:
+        down, across = (
+            int(curve_at(a, row[j])) for j, a in zip(pair.features, pair.axes, strict=True)
+        )
+        amounts.append(pair.values[down, across])
+        score += amounts[-1]
     return score, amounts, regions
+
+
+def shapley_values(terms, row, background, shares):
+    """By the definition: every coalition, with the absent features from each background row."""
+    count = len(row)
+    worth = {}
+    for size in range(count + 1):
+        for present in combinations(range(count), size):
+            mixed = ([row[j] if j in present else b[j] for j in range(count)] for b in background)
+            scores = (score_row(terms, values)[0] for values in mixed)
+            worth[frozenset(present)] = math.fsum(
+                s * w for s, w in zip(scores, shares, strict=True)
+            )
+    return [
+        math.fsum(
+            (worth[others | {j}] - value) / (count * math.comb(count - 1, len(others)))
+            for others, value in worth.items()
+            if j not in others
+        )
+        for j in range(count)
+    ]

@@ -1,4 +1,4 @@
-"""The public surface, one promise to a line. `python -m tests.surface` adds new lines to the list.
+"""The public surface, a fact to a line. `python -m tests.surface` writes the list anew.
 
 Each optional argument has a line of its own, so that a compatible change only ever adds lines.
 Annotations are left out: their text differs between versions of Python and of NumPy.
@@ -16,15 +16,14 @@ from pathlib import Path
 import typer.main
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 
-from calm_service import generated
-from calm_service.cli import _build_app
-from calm_service.worker.exposition import _Collector
+from calm_service import _kernels, generated
+from calm_service.cli import build_app
 
 ROOT = Path(__file__).parents[1]
 LISTING = Path(__file__).with_suffix(".txt")
 MODULES = [f"calm_service{part}" for part in ("", ".engine", ".offline.spark", ".offline.ray")]
 # Users get these and never make them, so their constructors are not promised.
-_ONLY_RETURNED = {
+ONLY_RETURNED = {
     "CalibrationState", "CalmSequence", "CategoryState", "Effect", "ExecutableCALM",
     "FeatureSummary", "FeedbackReceipt", "FitterContext", "JobSummary", "ModelInfo", "ModelStatus",
     "Reasons", "Scores", "Snapshot", "Summary", "WorkerInfo", "WorkerLimits",
@@ -33,7 +32,7 @@ _PROTOCOL_METHOD = re.compile(r"__(a?enter|a?exit|a?iter|call|contains|getitem|l
 
 
 def surface():
-    command = typer.main.get_command(_build_app(""))
+    command = typer.main.get_command(build_app())
     parts = [_python(), _command("calm", command), _variables(), _protos(), _metrics()]
     return {line for part in parts for line in part}
 
@@ -46,6 +45,17 @@ def exports():
     """Each exported value, by its full name."""
     modules = map(import_module, MODULES)
     return {f"{m.__name__}.{name}": getattr(m, name) for m in modules for name in m.__all__}
+
+
+def callables():
+    """Each exported function and class, and each public method, by its full name."""
+    for path, value in exports().items():
+        yield path, value
+        for name, member in _members(value).items() if inspect.isclass(value) else ():
+            if name[0] != "_" and inspect.isroutine(method := getattr(value, name)):
+                yield from (
+                    [] if isinstance(member, cached_property) else [(f"{path}.{name}", method)]
+                )
 
 
 def _is_ours(value):
@@ -80,7 +90,7 @@ def _class(path, cls, exported):
     for base in cls.__mro__[1:]:
         if base in foreign or base in exported:
             yield f"python {path} derives from {base.__name__}"
-    if _is_ours(cls.__init__) and cls.__name__ not in _ONLY_RETURNED:
+    if _is_ours(cls.__init__) and cls.__name__ not in ONLY_RETURNED:
         yield from _signature(path, cls.__init__, bound=True)
     attributes = {name for base in ours for name in _attributes(base) if name[0] != "_"}
     for name, value in (_members(cls) | dict.fromkeys(attributes)).items():
@@ -179,11 +189,10 @@ def _types(scope, messages, enums):
 
 
 def _metrics():
-    for family in _Collector(dict).collect():
-        name = family.name + "_total" * (family.type == "counter")
-        yield f"metric {name}{{{','.join(family._labelnames)}}} {family.type}"
+    for name, kind, labels in _kernels.server.metric_families():
+        yield f"metric {name}{{{','.join(labels)}}} {kind}"
 
 
 if __name__ == "__main__":
-    lines = sorted(listed() | surface())
+    lines = sorted(surface())
     LISTING.write_text("".join(f"{line}\n" for line in lines), "utf-8")

@@ -33,3 +33,17 @@ def test_a_missing_extra_names_its_install_command():
 def test_help_works_without_the_extras():
     program = "import sys; sys.modules['sklearn'] = None; import calm_service; help(calm_service)"
     assert "score_files" in subprocess.check_output([sys.executable, "-c", program], text=True)
+
+
+@pytest.mark.parametrize("table", ["x,y\n0.5,1\n2,3\n", "x,y\n0.5,a\n2,b\n"])
+def test_scoring_a_small_file_does_not_import_pandas(tmp_path, table):
+    curve = calm_service.Curve([1.0], [1.0, 2.0])
+    terms = calm_service.ModelTerms(0, "identity", [calm_service.FeatureTerms.unsplit(0, curve)])
+    calm_service.Model(terms, ["x"]).save(tmp_path / "m.calm")
+    (tmp_path / "in.csv").write_text(table)
+    program = (
+        "import sys, calm_service as calm;"
+        "print(calm.score_files(*sys.argv[1:]).rows, 'pandas' in sys.modules)"
+    )
+    files = [tmp_path / name for name in ("m.calm", "in.csv", "out.csv")]
+    assert subprocess.check_output([sys.executable, "-c", program, *files]) == b"2 False\n"

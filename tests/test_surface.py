@@ -1,23 +1,18 @@
-import re
+"""A program that follows a release's manual keeps working. Everything else may change."""
 
-import pytest
+import re
 
 from tests import surface
 
-
-@pytest.fixture(scope="module")
-def lines():
-    return surface.surface()
-
-
-def test_nothing_that_was_released_has_gone_or_changed(lines):
-    gone = "\n".join(sorted(surface.listed() - lines))
-    assert not gone, f"These are promised to users, so put them back:\n{gone}"
+ADVICE = """The public surface has changed. Keep what a release's manual shows, unless users gain by
+the break and CHANGELOG.md gives the upgrade step. Keep nothing else for old programs' sake. Then
+record the change with `python -m tests.surface`."""
 
 
-def test_everything_public_is_listed(lines):
-    new = "\n".join(sorted(lines - surface.listed()))
-    assert not new, f"Hide these, or promise them with `python -m tests.surface`:\n{new}"
+def test_a_change_of_the_public_surface_is_made_on_purpose():
+    lines, listed = surface.surface(), surface.listed()
+    changes = [f"- {line}" for line in listed - lines] + [f"+ {line}" for line in lines - listed]
+    assert not changes, "\n".join([ADVICE, *sorted(changes)])
 
 
 def test_each_export_has_a_line_on_the_api_page():

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calm_service.calibration.events import Events
-from calm_service.model.arrays import Floats
+from calm_service.definition.arrays import Floats
 
 CELLS: int
 """The size of one category's histogram."""

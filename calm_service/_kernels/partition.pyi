@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-class LocalEffects(Protocol):
+class _RowEffects(Protocol):
     @property
     def values(self) -> NDArray[np.float64]: ...
     @property
@@ -16,11 +16,11 @@ class LocalEffects(Protocol):
     @property
     def cells(self) -> int: ...
 
-def heterogeneity(local: LocalEffects, rows: NDArray[np.uintp]) -> float:
+def heterogeneity(local: _RowEffects, rows: NDArray[np.uintp]) -> float:
     """How much `rows` disagree with their mean curve; infinite where they are too few to tell."""
 
 def best_split(
-    local: LocalEffects,
+    local: _RowEffects,
     conditioners: Sequence[tuple[NDArray[np.uint32], int, bool]],
     regions: Sequence[NDArray[np.uintp]],
     min_rows: int,

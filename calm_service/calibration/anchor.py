@@ -9,10 +9,11 @@ import numpy as np
 from calm_service._kernels import calibration as kernels
 from calm_service.calibration.base import BaseCalibrator
 from calm_service.calibration.categories import Categories
-from calm_service.calibration.events import read_events, warn_of_probabilities
+from calm_service.calibration.events import Events, read_events
+from calm_service.calibration.plausibility import check_fit
 from calm_service.calibration.table import CalibrationTable
+from calm_service.definition.schema import Level
 from calm_service.errors import ModelError
-from calm_service.model.schema import Level
 
 GATES = ("global", "label_var", "fisher")
 
@@ -21,9 +22,31 @@ class AnchorCalibrator(BaseCalibrator):
     """A temperature and a bias for each category, each blended with a global one.
 
     It was made for a handful of anchors with balanced labels, and overstates rare outcomes.
-    `gate` sets the weight of a category's own temperature: none, or up to `lam_T_max` as its
-    information (the variance of its labels, or Fisher's) outgrows `kappa`. `lam_bias` is the
-    weight of its own bias, of which `bias_alpha` is applied.
+
+    Parameters
+    ----------
+    gate : {"global", "label_var", "fisher"}, default "global"
+        What weighs a category's own temperature. With "global" it has no weight. Otherwise the
+        weight grows with the category's information: its labels' variance, or Fisher's.
+    lam_T_max : float, default 0.7
+        The most weight that a category's own temperature gets.
+    kappa : float, default 0.1
+        The information at which it gets half of that. At 0 or below, it always gets all.
+    lam_bias : float, default 0.7
+        The weight of a category's own bias.
+    bias_alpha : float, default 0.5
+        The share of the bias that is applied.
+    clip_range : (float, float), default (0.02, 0.98)
+        Bounds on the probability.
+    T_bounds : (float, float), default (0.1, 10.0)
+        Bounds on the search for a temperature.
+
+    Attributes
+    ----------
+    T_global, bias_global : float
+        The fit of all anchors together.
+    T_by_cat, bias_by_cat : dict
+        Each category's blend.
     """
 
     T_global: float
@@ -62,9 +85,23 @@ class AnchorCalibrator(BaseCalibrator):
         self._forget()
 
     def fit(self, logits: Any, labels: Any, category: Any = None) -> Self:
-        """Fit on anchors, whose labels are anywhere in [0, 1]. None at all undo the fit."""
+        """Fit on anchors. No anchors at all undo the fit.
+
+        Parameters
+        ----------
+        logits, labels, category
+            As for `CategoryCalibrator.fit`.
+
+        Returns
+        -------
+        self
+        """
         events, categories = read_events(Categories(), logits, labels, category, None)
-        warn_of_probabilities(events.logits)
+        check_fit(events, bounded=False)
+        return self.fit_events(events, categories)
+
+    def fit_events(self, events: Events, categories: Categories) -> Self:
+        """Fit on `events` that are already read and checked, of those `categories`."""
         self._forget()
         if len(events.logits):
             levels, blending = categories.levels, (self.lam_T_max, self.kappa, self.lam_bias)
@@ -82,7 +119,8 @@ class AnchorCalibrator(BaseCalibrator):
         self.bias_by_cat = {}
         self._cached: tuple[list[object], CalibrationTable] | None = None
 
-    def _table(self) -> CalibrationTable:
+    def table(self) -> CalibrationTable:
+        """The fit, in the form that scoring takes."""
         # As in the original, these attributes may be set after the fit.
         inputs = [self.T_by_cat, self.bias_by_cat, self.T_global, self.bias_alpha, self.clip_range]
         if self._cached is None or self._cached[0] != inputs:

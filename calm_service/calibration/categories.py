@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from calm_service.data.buffers import joined
+from calm_service.data.coding import encode
+from calm_service.data.columns import all_columns
+from calm_service.definition.schema import Feature, Level
 from calm_service.errors import InputError, quoted
-from calm_service.model.schema import Feature, Level
-from calm_service.tables.buffers import joined
-from calm_service.tables.coding import encode
-from calm_service.tables.columns import all_columns
 
 MAX_CATEGORIES = 1_000_000
 MAX_CATEGORY_LENGTH = 1000
@@ -47,6 +47,7 @@ class Categories:
         return codes.astype(np.uint32).take(places), self.followed_by(new)
 
     def followed_by(self, levels: tuple[Level, ...]) -> "Categories":
+        """These categories, and then the new `levels`."""
         if not levels:
             return self
         return Categories(Feature("category", self.levels + levels).levels or (), self.limit)
@@ -94,6 +95,7 @@ class Categories:
 
 
 def is_text_list(column: Any) -> TypeGuard[list[str]]:
+    """Whether `column` is a list of nothing but text, as feedback's categories are."""
     return isinstance(column, list) and set(map(type, column)) == {str}
 
 

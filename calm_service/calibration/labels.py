@@ -6,14 +6,16 @@ import numpy as np
 
 from calm_service.calibration.categories import distinct_values
 from calm_service.calibration.events import flat
+from calm_service.data.coding import encode
+from calm_service.definition.arrays import Floats
+from calm_service.definition.schema import Feature, Level
 from calm_service.errors import InputError, quoted
-from calm_service.model.arrays import Floats
-from calm_service.model.schema import Feature, Level
-from calm_service.tables.coding import encode
+
+_LISTED = 10
 
 
-def binary_labels(column: Any, classes: tuple[Level, ...], name: str) -> Floats:
-    """0 where `column` holds the first of the two `classes`, and 1 where it holds the second."""
+def class_indexes(column: Any, classes: tuple[Level, ...], name: str) -> Floats:
+    """For each value of `column`, its place among `classes`."""
     feature = Feature(name, tuple(classes))
     column = flat(column)
     coded = encode({name: column}, (feature,))[:, 0]
@@ -21,7 +23,8 @@ def binary_labels(column: Any, classes: tuple[Level, ...], name: str) -> Floats:
         row = int(known.argmin())
         values, indices = distinct_values(column)
         found = "missing" if np.isnan(coded[row]) else quoted(values[indices[row]])
-        expected = " or ".join(map(quoted, classes))
+        *others, last = map(quoted, classes)
+        expected = f"{', '.join(others[:_LISTED])}{', …' * (len(others) > _LISTED)} or {last}"
         raise InputError(f"{quoted(name)} must be {expected}, but is {found}", row, name)
-    labels: Floats = (coded == feature.codes[1]).astype(np.float64)
-    return labels
+    order = np.argsort(feature.codes)
+    return order[np.searchsorted(feature.codes[order], coded)].astype(np.float64)

@@ -29,7 +29,7 @@ def _root(
     """Fit, calibrate, score and serve models that people can read."""
 
 
-def _build_app(first_word: str) -> typer.Typer:
+def build_app(first_word: str = "") -> typer.Typer:
     """The application, with only the command asked for loaded, to start quickly."""
     app = typer.Typer(
         callback=_root,
@@ -46,6 +46,7 @@ def _build_app(first_word: str) -> typer.Typer:
 
 
 def main() -> None:
+    """Run the command in `sys.argv`, and print a failure as one line."""
     first_word = sys.argv[1] if len(sys.argv) > 1 else ""
     if first_word != "serve":
         # Looking for garbage among freshly imported modules takes a quarter of a short run.
@@ -53,7 +54,7 @@ def main() -> None:
         atexit.register(gc.freeze)
     try:
         with warning_lines():
-            _build_app(first_word)(prog_name="calm")
+            build_app(first_word)(prog_name="calm")
     except BrokenPipeError:
         # The reader has gone, as `head` does; Python would complain again when it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

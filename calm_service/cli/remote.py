@@ -12,9 +12,14 @@ from calm_service.cli.flag_groups import flag_group
 if TYPE_CHECKING:
     from calm_service.client import Client
 
+LOCAL_WORKER = "127.0.0.1:50051"
+Remote = Annotated[str, Option(metavar="ADDRESS", envvar="CALM_REMOTE", help="The worker.")]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Credentials:
+    """How a command proves itself to a worker, and the worker to it."""
+
     token_file: Annotated[
         Path | None, Option(help="A file with the bearer token. Or put the token in CALM_TOKEN.")
     ] = None
@@ -24,8 +29,21 @@ class Credentials:
     ca: Annotated[Path | None, Option(help="Use TLS, trusting this authority. Or CALM_CA.")] = None
     cert: Annotated[Path | None, Option(help="Ours, for mutual TLS. Or CALM_CERT.")] = None
     key: Annotated[Path | None, Option(help="That certificate's private key. Or CALM_KEY.")] = None
+    insecure: Annotated[
+        bool,
+        Option(
+            "--insecure", help="Send the token without TLS beyond loopback. Or CALM_INSECURE=1."
+        ),
+    ] = False
+
+    @property
+    def files(self) -> list[str | Path | None]:
+        """The files that `connect` reads."""
+        variables = (os.getenv(f"CALM_{name}") for name in ("CA", "CERT", "KEY"))
+        return [self.token_file, self.ca, self.cert, self.key, *variables]
 
     def connect(self, address: str) -> "Client":
+        """A client of the worker at `address`. A flag comes before its variable."""
         from calm_service.client import Client
 
         token = os.getenv("CALM_TOKEN") or None
@@ -34,11 +52,16 @@ class Credentials:
         return Client(
             address,
             token=token,
-            tls=self.tls or os.getenv("CALM_TLS", "").lower() in ("1", "true", "yes"),
+            tls=self.tls or _is_set("CALM_TLS"),
             ca=self.ca or os.getenv("CALM_CA") or None,
             cert=self.cert or os.getenv("CALM_CERT") or None,
             key=self.key or os.getenv("CALM_KEY") or None,
+            insecure=self.insecure or _is_set("CALM_INSECURE"),
         )
+
+
+def _is_set(variable: str) -> bool:
+    return os.getenv(variable, "").strip().lower() in ("1", "true", "yes", "on")
 
 
 with_credentials = flag_group("credentials", Credentials)

@@ -6,13 +6,14 @@ from typing import Annotated
 from typer import Option
 
 from calm_service.cli.flag_groups import flag_group
-from calm_service.tables.options import Format, TableOptions
+from calm_service.files.options import InputFormat, TableOptions
 
 
-def name_list(text: str | None) -> tuple[str, ...]:
-    """The names in `A,B`. One that holds a comma goes in double quotes."""
-    names = next(csv.reader((text or "").splitlines(), skipinitialspace=True), [])
-    return tuple(name.strip() for name in names if name.strip())
+def name_list(given: str | list[str] | None) -> tuple[str, ...]:
+    """The names in `A,B`, or in each of several such. One with a comma goes in double quotes."""
+    text = given if isinstance(given, str) else "\n".join(given or ())
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    return tuple(name.strip() for row in rows for name in row if name.strip())
 
 
 def _options(
@@ -38,10 +39,17 @@ def _options(
     skip: Annotated[
         int | None, Option(metavar="N", help="How many lines stand above the table.")
     ] = None,
-    format: Annotated[Format | None, Option(help="If not as the extension says.")] = None,
+    format: Annotated[InputFormat | None, Option(help="If not as the extension says.")] = None,
+    missing: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Further marks of a missing value.")
+    ] = None,
+    sheet: Annotated[
+        str | None, Option(metavar="NAME", help="A workbook's sheet, by name or number.")
+    ] = None,
 ) -> TableOptions:
+    given, marks = name_list(names), name_list(missing)
     return TableOptions(
-        separator, decimal, thousands, encoding, name_list(names), no_header, skip, format
+        separator, decimal, thousands, encoding, given, no_header, skip, format, marks, sheet
     )
 
 

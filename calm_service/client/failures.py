@@ -9,7 +9,7 @@ from grpc import StatusCode
 
 from calm_service.errors import CalmError, InputError
 from calm_service.generated import scoring_pb2 as pb
-from calm_service.wire.status import CODES, ERROR_TRAILER, error_text
+from calm_service.protocol.status import CODES, ERROR_TRAILER, error_text
 
 # How gRPC reports a connection that broke. The worker's own refusals come with a trailer, but
 # grpc.aio puts INTERNAL in place of one that meets a write, and only another try shows it.
@@ -20,7 +20,17 @@ _FAILED_HANDSHAKE = re.compile("failed to connect.*(Socket closed|handshake)", r
 
 
 class RemoteError(CalmError):
-    """A call failed. `code` is its `grpc.StatusCode`; `retryable`, whether a pause may cure it."""
+    """A call to a worker failed, for another cause than bad input.
+
+    Parameters
+    ----------
+    code : grpc.StatusCode
+        The call's status. It is kept as an attribute.
+    message : str
+        What went wrong.
+    retryable : bool, default False
+        Whether a pause may cure it. It is kept as an attribute.
+    """
 
     def __init__(self, code: StatusCode, message: str, retryable: bool = False) -> None:
         super().__init__(message)
@@ -62,6 +72,7 @@ class Attempts:
 
     @property
     def seconds_left(self) -> float:
+        """The time until the deadline."""
         return self.deadline - time.monotonic()
 
     def pause_after(self, error: CalmError) -> float:

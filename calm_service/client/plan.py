@@ -1,7 +1,7 @@
 """A caller's table as requests: only the model's columns, in pieces that the worker accepts."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain, repeat
 from typing import Any
@@ -9,23 +9,26 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from calm_service._kernels import join_fields
 from calm_service.client.window import Job
-from calm_service.generated import scoring_pb2 as pb
-from calm_service.scoring.scores import Direction, check_reasons
-from calm_service.tables.arrow_schema import VIEWS, is_unusual, layout_of, value_type
-from calm_service.tables.buffers import joined, standardised, unusable
-from calm_service.tables.columns import TableLike, all_columns, column_names, folded, select_columns
-from calm_service.wire.arrow import write_plain, write_stream
-from calm_service.wire.batch import Options
-from calm_service.wire.limits import WorkerLimits
-from calm_service.wire.requests import ARROW, DIRECTIONS, ROW_TYPES
+from calm_service.data.arrow_schema import VIEWS, is_unusual, layout_of, value_type
+from calm_service.data.buffers import joined, standardised, unusable
+from calm_service.data.columns import TableLike, all_columns, column_names, folded, select_columns
+from calm_service.errors import InputError
+from calm_service.protocol.description import ModelInfo
+from calm_service.protocol.limits import WorkerLimits
+from calm_service.protocol.requests import (
+    NO_TAGS,
+    ROW_FIELDS,
+    Tags,
+    arrow_request,
+    matrix_request,
+    request_header,
+    small_arrow_request,
+)
+from calm_service.scoring.scores import Options, check_reasons
 
 # Larger pieces are no faster, and overlap less with their scoring.
 _PIECE_BYTES = 8 << 20
-
-_ROW_FIELDS = {dtype: field for field, dtype in ROW_TYPES.items()}
-_DIRECTION_NUMBERS = {name: number for number, name in DIRECTIONS.items()}
 
 
 @dataclass(frozen=True)
@@ -35,44 +38,74 @@ class Plan:
     model: str
     version: int | None
     inputs: tuple[str, ...]
-    max_rows: int
-    piece_bytes: int
+    terms: int
+    outputs: int
+    max_rows: int = 0
+    piece_bytes: int = 0
+    tags: Tags = NO_TAGS
 
     @classmethod
-    def of(
-        cls, model: str, version: int | None, inputs: Sequence[str], limits: WorkerLimits
-    ) -> "Plan":
+    def of(cls, described: ModelInfo, version: int | None, limits: WorkerLimits) -> "Plan":
+        """For calls that ask for `version` of a model, or with `None` for its newest."""
+        outputs = len(described.classes or ()) if described.link == "softmax" else 1
+        terms = len(described.term_names)
+        return cls(described.name, version, described.input_names, terms, outputs).within(limits)
+
+    def within(self, limits: WorkerLimits) -> "Plan":
+        """The same plan for a worker with these limits."""
         piece_bytes = min(
             _PIECE_BYTES,
             limits.max_message_bytes // 2,
             limits.max_decoded_bytes // 4,
             limits.max_bytes_in_flight // 16,
         )
-        return cls(model, version, tuple(inputs), limits.max_rows, piece_bytes)
+        return replace(self, max_rows=limits.max_rows, piece_bytes=piece_bytes)
+
+    def tagged(self, tags: Tags) -> "Plan":
+        """The same plan for one call's requests. Their column of ids is sent as an input is."""
+        if tags == NO_TAGS:
+            return self
+        is_sent = not tags.id_column or folded(tags.id_column) in map(folded, self.inputs)
+        return replace(
+            self, tags=tags, inputs=self.inputs if is_sent else (*self.inputs, tags.id_column)
+        )
 
     def job(self, X: TableLike, options: Options) -> Job:
         """The requests for `X`. Where there are several, each is encoded only as it is sent."""
-        reply_rows = self.piece_bytes // options.reply_bytes_per_row(len(self.inputs))
-        most_rows = max(min(self.max_rows, reply_rows), 1)
-        if type(X) is pa.RecordBatch and len(X) <= most_rows:
-            # Most batches on a stream go as they are, with no column looked at.
-            layout = layout_of(X.schema)
-            if layout.names == self.inputs and not layout.unusual:
-                first, _ = _headers(self.model, self.version, 0, *options)
-                if request := write_plain(X, layout, ARROW, first, self.piece_bytes):
-                    return Job([request], 1)
-                if self._fits(X, most_rows):
-                    return Job([write_stream(X, ARROW, first)], 1)
+        check_reasons(options.reasons, options.direction)
+        most_rows = max(min(self.max_rows, self.piece_bytes // self._reply_bytes(options)), 1)
+        if self._is_ready(X) and len(X) <= most_rows:
+            header = request_header(self.model, self.version, 0, options, tags=self.tags)
+            if request := small_arrow_request(X, header, self.piece_bytes):
+                return Job([request], 1)
         table, width = self._table(X)
-        first, later = _headers(self.model, self.version, width, *options)
+        first = request_header(self.model, self.version, width, options, tags=self.tags)
         if self._fits(table, most_rows):
             return Job([_request(table, first)], 1)
+        later = request_header(
+            self.model, self.version, width, options, continues=True, tags=self.tags
+        )
         pieces = list(self._cut(table, most_rows))
         return Job(_Requests(pieces, first, later), len(pieces))
 
+    def _reply_bytes(self, options: Options) -> int:
+        """At most, for a row: its flags and class, two numbers for each output, and the rest."""
+        numbers = 2 + len(self.inputs) * bool(options.contributions)
+        numbers += self.terms * bool(options.term_values)
+        return 4 + 8 * self.outputs * numbers + 16 * min(options.reasons, len(self.inputs))
+
+    def _is_ready(self, X: TableLike) -> bool:
+        """Whether `X` is a record batch of just the inputs, as most on a stream are."""
+        if type(X) is not pa.RecordBatch:
+            return False
+        layout = layout_of(X.schema)
+        return layout.names == self.inputs and not layout.unusual
+
     def _table(self, X: TableLike) -> tuple[Any, int]:
         """A float matrix or an Arrow table, and its width if its columns have no names."""
-        if type(X) is np.ndarray and X.dtype in _ROW_FIELDS and X.shape[1:] == (len(self.inputs),):
+        if self.tags.id_column and column_names(X) is None:
+            raise InputError("id_column needs a table whose columns have names")
+        if type(X) is np.ndarray and X.dtype in ROW_FIELDS and X.shape[1:] == (len(self.inputs),):
             return X, X.shape[1]
         available = column_names(X)
         names = self.inputs if available is None else _candidates(tuple(available), self.inputs)
@@ -115,37 +148,10 @@ class _Requests:
 
 def _request(piece: Any, header: bytes) -> bytes:
     if isinstance(piece, np.ndarray):
-        return join_fields([(_ROW_FIELDS[piece.dtype], piece.ravel())], header)
+        return matrix_request(piece, header)
     if isinstance(piece, pa.Table):
         piece = pa.record_batch(list(map(_whole, piece.columns)), piece.column_names)
-    return write_stream(piece, ARROW, header)
-
-
-@lru_cache(maxsize=64, typed=True)
-def _headers(
-    model: str,
-    version: int | None,
-    width: int,
-    contributions: bool,
-    reasons: int,
-    direction: Direction,
-    strict: bool,
-) -> list[bytes]:
-    """The request, less its batch, for a first piece and for later ones."""
-    check_reasons(reasons, direction)
-    return [
-        pb.ScoreRequest(
-            model=model,
-            version=version,
-            width=width,
-            contributions=bool(contributions),
-            reasons=int(reasons),
-            direction=_DIRECTION_NUMBERS[direction],  # type: ignore[arg-type]
-            strict=bool(strict),
-            continues=continues,
-        ).SerializeToString()
-        for continues in (False, True)
-    ]
+    return arrow_request(piece, header)
 
 
 @lru_cache(maxsize=64)

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sequence
 from contextlib import aclosing
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,11 @@ from calm_service.client.endpoint import Endpoint, Jobs, each_of
 from calm_service.client.failures import RemoteError, refusal
 from calm_service.client.plan import Plan
 from calm_service.client.window import Job
+from calm_service.data.columns import TableLike, column_names
 from calm_service.errors import CalmError, InputError, quoted
+from calm_service.generated import drift_pb2
 from calm_service.generated import scoring_pb2 as pb
-from calm_service.scoring.scores import Scores
-from calm_service.tables.columns import TableLike, column_names
-from calm_service.wire.batch import Options
-from calm_service.wire.description import (
+from calm_service.protocol.description import (
     ModelInfo,
     ModelStatus,
     WorkerInfo,
@@ -26,26 +24,43 @@ from calm_service.wire.description import (
     read_info,
     read_statuses,
 )
-from calm_service.wire.responses import Response, parse_response, read_scores
+from calm_service.protocol.drift import VersionDrift, read_drift
+from calm_service.protocol.requests import Tags
+from calm_service.protocol.responses import Response, parse_response, read_scores
+from calm_service.scoring.scores import Options, Scores
 
 _METHODS = pb.DESCRIPTOR.services_by_name["Scoring"].methods_by_name
 _SCORE, _SCORE_STREAM = _METHODS["Score"], _METHODS["ScoreStream"]
+_GET_DRIFT = drift_pb2.DESCRIPTOR.services_by_name["Drift"].methods_by_name["GetDrift"]
 
 
-class ScoringCalls(Endpoint):
-    async def _score_batch(
-        self, model: str, version: int | None, X: TableLike, options: Options, timeout: float | None
+class ScoringCalls:
+    """The calls of `calm.v1.Scoring`. `Client` documents their parameters."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._plans: dict[tuple[str, int | None], Plan] = {}
+
+    async def score_batch(
+        self,
+        model: str,
+        version: int | None,
+        X: TableLike,
+        options: Options,
+        timeout: float | None,
+        tags: Tags,
     ) -> Scores:
+        """Score by the plan that is at hand, and once more by a new one if it was stale."""
         if plan := self._plans.get(_model_key(model, version)):
             try:
-                return await self._score(plan.job(X, options), timeout)
+                return await self._score(plan.tagged(tags).job(X, options), options, timeout)
             except CalmError as error:
                 if not _may_be_stale(error):
                     raise
         plan = await self._new_plan(model, version, timeout)
-        return await self._score(plan.job(X, options), timeout)
+        return await self._score(plan.tagged(tags).job(X, options), options, timeout)
 
-    async def _score_stream(
+    async def score_stream(
         self,
         model: str,
         version: int | None,
@@ -54,7 +69,9 @@ class ScoringCalls(Endpoint):
         timeout: float | None,
         in_flight: int,
         return_errors: bool,
+        tags: Tags,
     ) -> AsyncGenerator[Any, None]:
+        """Each batch's scores or, with `return_errors`, its refusal."""
         key = _model_key(model, version)
         if isinstance(batches, Mapping) or column_names(batches) is not None:
             raise InputError(
@@ -64,21 +81,21 @@ class ScoringCalls(Endpoint):
             raise InputError(f"in_flight must be at least 1, but is {in_flight}")
         # A message over a limit that has been lowered would end the stream, so they are asked anew.
         if plan := self._plans.get(key):
-            self._plans[key] = Plan.of(
-                model, version, plan.inputs, (await self._info(timeout)).limits
-            )
+            self._plans[key] = plan.within((await self.info(timeout)).limits)
         else:
             await self._new_plan(model, version, timeout)
 
         async def jobs() -> Jobs:
             async for X in each_of(batches):
-                job = _stream_job(self._plans[key], X, options)
+                job = _stream_job(self._plans[key].tagged(tags), X, options)
                 if not job.length:
-                    job = _stream_job(await self._new_plan(model, version, timeout), X, options)
+                    job = _stream_job(
+                        (await self._new_plan(model, version, timeout)).tagged(tags), X, options
+                    )
                 yield job
 
         bundle_bytes = self._plans[key].piece_bytes
-        exchange = self._exchange(
+        exchange = self._endpoint.exchange(
             _SCORE_STREAM, jobs(), _parse_reply, timeout, in_flight, bundle_bytes
         )
         async with aclosing(exchange):
@@ -94,37 +111,45 @@ class ScoringCalls(Endpoint):
                     result = error
                 yield result
 
-    async def _describe(self, model: str, version: int | None, timeout: float | None) -> ModelInfo:
+    async def describe(self, model: str, version: int | None, timeout: float | None) -> ModelInfo:
+        """What the worker says of one model."""
         model, version = _model_key(model, version)
         request = pb.DescribeModelRequest(model=model, version=version)
-        return read_description(await self._ask(_METHODS["DescribeModel"], request, timeout))
-
-    async def _list_models(self, timeout: float | None) -> list[ModelStatus]:
-        return read_statuses(
-            await self._ask(_METHODS["ListModels"], pb.ListModelsRequest(), timeout)
+        return read_description(
+            await self._endpoint.ask(_METHODS["DescribeModel"], request, timeout)
         )
 
-    async def _info(self, timeout: float | None) -> WorkerInfo:
-        return read_info(await self._ask(_METHODS["GetInfo"], pb.GetInfoRequest(), timeout))
+    async def drift(self, model: str, timeout: float | None) -> list[VersionDrift]:
+        """What the worker has measured of the rows that it has scored lately."""
+        request = drift_pb2.DriftRequest(model=_model_key(model, None)[0])
+        return read_drift(await self._endpoint.ask(_GET_DRIFT, request, timeout))
 
-    @cached_property
-    def _plans(self) -> dict[tuple[str, int | None], Plan]:
-        return {}
+    async def list_models(self, timeout: float | None) -> list[ModelStatus]:
+        """What the worker serves, or has failed to load."""
+        return read_statuses(
+            await self._endpoint.ask(_METHODS["ListModels"], pb.ListModelsRequest(), timeout)
+        )
+
+    async def info(self, timeout: float | None) -> WorkerInfo:
+        """What the worker says of itself."""
+        return read_info(
+            await self._endpoint.ask(_METHODS["GetInfo"], pb.GetInfoRequest(), timeout)
+        )
 
     async def _new_plan(self, model: str, version: int | None, timeout: float | None) -> Plan:
-        inputs = (await self._describe(model, version, timeout)).input_names
-        plan = Plan.of(model, version, inputs, (await self._info(timeout)).limits)
+        described = await self.describe(model, version, timeout)
+        plan = Plan.of(described, version, (await self.info(timeout)).limits)
         self._plans[model, version] = plan
         return plan
 
-    async def _score(self, job: Job, timeout: float | None) -> Scores:
+    async def _score(self, job: Job, options: Options, timeout: float | None) -> Scores:
         if job.length == 1:
             (request,) = job.requests
-            reply = await self._send(_SCORE, request, self._attempts(timeout))
-            return _scores_of([_parse_reply(reply)])
-        exchange = self._exchange(_SCORE_STREAM, each_of([job]), _parse_reply, timeout)
+            reply = await self._endpoint.send(_SCORE, request, timeout)
+            return _scores_of([_parse_reply(reply)], options)
+        exchange = self._endpoint.exchange(_SCORE_STREAM, each_of([job]), _parse_reply, timeout)
         ((_, replies),) = [done async for done in exchange]
-        return _scores_of(replies)
+        return _scores_of(replies, options)
 
     async def _streamed_scores(
         self, job: Job, replies: Sequence[Response], options: Options, timeout: float | None
@@ -132,13 +157,13 @@ class ScoringCalls(Endpoint):
         if not job.length:
             raise job.subject
         try:
-            return _scores_of(replies)
+            return _scores_of(replies, options)
         except CalmError as error:
             if not _may_be_stale(error):
                 raise
             stale, _ = job.subject
-            plan = await self._new_plan(stale.model, stale.version, timeout)
-            return await self._score(_replanned(job, plan, options, error), timeout)
+            plan = (await self._new_plan(stale.model, stale.version, timeout)).tagged(stale.tags)
+            return await self._score(_replanned(job, plan, options, error), options, timeout)
 
 
 def _model_key(model: object, version: Any) -> tuple[str, int | None]:
@@ -186,13 +211,15 @@ def _parse_reply(data: bytes | memoryview) -> Response:
     return response
 
 
-def _scores_of(replies: Sequence[Response]) -> Scores:
+def _scores_of(replies: Sequence[Response], options: Options) -> Scores:
     """The replies to one batch's pieces, joined. Raises the first piece's refusal."""
     rows = 0
     for footer, _ in replies:
         if footer.error:
             raise refusal(footer.error, rows)
         rows += footer.rows
+    if options.term_values and not footer.term_count:
+        raise RemoteError(StatusCode.UNIMPLEMENTED, "this worker's release gives no term_values")
     if footer.warning:
         warnings.warn(footer.warning, RuntimeWarning, stacklevel=1)
     return read_scores(replies)

@@ -1,21 +1,36 @@
 """The chain: how a model grew from the plain additive one, a step at a time."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
-from calm_service.engine.effects.probe import Probe
-from calm_service.model.rules import Partition
-from calm_service.model.schema import Schema
+from calm_service.definition.rules import Partition
+from calm_service.engine.data.pooling import Coding
 
 if TYPE_CHECKING:
-    from calm_service.views.chain import ChainStep
+    from calm_service.render.chain import ChainStep
+
+EffectSource: TypeAlias = Callable[[], Any]
+"""Gives the `Effect` on a fit's rows, which a chain only hands on. The default fit makes one only
+if this is called."""
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The regions after `index` steps, and their R². `feature` is the one split last."""
+    """One step of a chain.
+
+    Attributes
+    ----------
+    index : int
+        The number of steps so far. Step 0 is the plain additive model.
+    partitions : mapping of int to Partition
+        The regions of each feature that is split after this step.
+    r2 : float
+        The score that the chain's `metric` names.
+    feature : int or None
+        The feature that this step split.
+    """
 
     index: int
     partitions: Mapping[int, Partition]
@@ -24,6 +39,7 @@ class Snapshot:
 
     @property
     def n_conditional_interactions(self) -> int:
+        """K, the number of (feature, conditioning feature) pairs."""
         return count_interactions(self.partitions)
 
 
@@ -40,21 +56,33 @@ class Skipped:
 class CalmSequence(Sequence[Snapshot]):
     """A snapshot for each step, from the plain additive model (`gam`) to `final`.
 
-    It comes from an estimator or from `select_regions`. `metric` says what the R² measures.
-    A pickled chain keeps its steps, but not its rows.
+    It comes from an estimator or from `select_regions`. A pickled chain keeps its steps, but not
+    its rows.
+
+    Attributes
+    ----------
+    metric : str
+        What the snapshots' R² measures.
+    coding : Coding
+        The features and levels that the snapshots' rules refer to, in its `schema`.
+    speciality : str
+        What the target had that only an estimator can fit, such as a log link, if anything.
     """
 
     def __init__(
         self,
         snapshots: Iterable[Snapshot],
-        effect: Probe,
+        coding: Coding,
+        effect: EffectSource,
         metric: str,
         skipped: Iterable[Skipped] = (),
+        speciality: str = "",
     ) -> None:
         self._snapshots, self._skipped = tuple(snapshots), tuple(skipped)
-        self._effect: Probe | None = effect
-        self._schema: Schema = effect._table.schema
+        self._effect: EffectSource | None = effect
+        self.coding = coding
         self.metric = metric
+        self.speciality = speciality
 
     @overload
     def __getitem__(self, index: int) -> Snapshot: ...
@@ -74,11 +102,18 @@ class CalmSequence(Sequence[Snapshot]):
         return {**vars(self), "_effect": None}
 
     @property
+    def effect(self) -> Any:
+        """The teacher's `Effect` on the chain's rows, or `None` if the chain has been pickled."""
+        return None if self._effect is None else self._effect()
+
+    @property
     def gam(self) -> Snapshot:
+        """The first snapshot, which is the plain additive model."""
         return self[0]
 
     @property
     def final(self) -> Snapshot:
+        """The last snapshot."""
         return self[-1]
 
     @property
@@ -100,12 +135,18 @@ class CalmSequence(Sequence[Snapshot]):
         ]
 
     def show(self, *, ascii: bool = False) -> None:
-        """Print what each step gained."""
-        from calm_service.views.chain import RejectedSplit, chain_text
+        """Print what each step gained.
+
+        Parameters
+        ----------
+        ascii : bool, default=False
+            Whether to use only ASCII characters.
+        """
+        from calm_service.render.chain import RejectedSplit, chain_text
 
         rejected = [
             RejectedSplit(
-                self._schema[s.feature].name,
+                self.coding.schema[s.feature].name,
                 self._conditioning(s.partition),
                 s.gain,
                 s.reason.replace("_", " "),
@@ -115,32 +156,41 @@ class CalmSequence(Sequence[Snapshot]):
         print(chain_text(self._steps(), self.metric, rejected, ascii=ascii))
 
     def plot(self, *, ax: Any = None, show_plot: bool = True) -> Any:
-        """Draw the R² against the number of conditional interactions."""
-        from calm_service.views.plots.chain import plot_chain
+        """Draw the R² against the number of conditional interactions.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw. By default there is a new figure.
+        show_plot : bool, default=True
+            Whether to show and return the figure, or to return (figure, axes) unshown.
+        """
+        from calm_service.render.plots.chain import plot_chain
 
         return plot_chain(self._steps(), self.metric, ax=ax, show_plot=show_plot)
 
     def _steps(self) -> list["ChainStep"]:
-        from calm_service.views.chain import ChainStep
+        from calm_service.render.chain import ChainStep
 
         steps = [ChainStep(None, (), 0, self.gam.r2)]
         for s in self:
             if s.feature is not None:
-                name, on = self._schema[s.feature].name, self._conditioning(s.partitions[s.feature])
+                name = self.coding.schema[s.feature].name
+                on = self._conditioning(s.partitions[s.feature])
                 steps.append(ChainStep(name, on, s.n_conditional_interactions, s.r2))
         return steps
 
     def _record(self, feature: int, partition: Partition, gain: float) -> dict[str, Any]:
         return {
             "feature": feature,
-            "name": self._schema[feature].name,
+            "name": self.coding.schema[feature].name,
             "on": ", ".join(self._conditioning(partition)),
             "n_regions": len(partition.leaves),
             "delta_r2": gain,
         }
 
     def _conditioning(self, partition: Partition) -> tuple[str, ...]:
-        return tuple(self._schema[j].name for j in partition.conditioning_features)
+        return tuple(self.coding.schema[j].name for j in partition.conditioning_features)
 
 
 def count_interactions(partitions: Mapping[int, Partition]) -> int:

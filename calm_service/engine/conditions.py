@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from calm_service.model.rules import Condition, Interval, LevelSet
+from calm_service.definition.rules import Condition, Interval, LevelSet
 
 
 def opposite(left: Condition) -> Condition:

@@ -5,14 +5,18 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 Progress: TypeAlias = Callable[[str, float], None]
-"""Told the running stage's name, and how much of it is done, from 0 to 1."""
+"""A callback that takes the running stage's name, and the share of it that is done."""
+
+
+def no_progress(stage: str, done: float) -> None:
+    """The `Progress` that shows nothing."""
 
 
 @contextmanager
 def progress_bars(shown: bool) -> Iterator[Progress]:
     """A bar for each stage. Where standard error is no terminal, they appear once, at the end."""
     if not shown:
-        yield lambda stage, done: None
+        yield no_progress
         return
     from rich import console, progress
 

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any, TypeAlias
 
 from calm_service.engine.checks import check_keys
-from calm_service.engine.fitters import MaskedFitter
+from calm_service.engine.fitters.contract import MaskedFitter
 from calm_service.errors import ModelError, quoted
 
 Params: TypeAlias = Mapping[str, Any] | None
@@ -15,18 +15,20 @@ Params: TypeAlias = Mapping[str, Any] | None
 class Registry:
     """Factories by name. A built-in one is `"module:function"`, imported when first used."""
 
-    def __init__(self, kind: str, **built_in: str) -> None:
-        self.kind = kind
+    def __init__(self, kind: str, reserved: tuple[str, ...] = (), **built_in: str) -> None:
+        self.kind, self.reserved = kind, reserved
         self._factories: dict[str, Callable[..., Any] | str] = dict(built_in)
 
     def register(self, name: str, factory: Callable[..., Any]) -> None:
+        if name in self.reserved:
+            raise ModelError(f"the name {quoted(name)} is reserved for a built-in {self.kind}")
         if not callable(factory):
             raise ModelError(f"a {self.kind}'s factory must be callable, but is {factory!r}")
         self._factories[name] = factory
 
     def check(self, name: str) -> None:
         if name not in self._factories:
-            known = ", ".join(map(quoted, sorted(self._factories)))
+            known = ", ".join(map(quoted, sorted([*self._factories, *self.reserved])))
             raise ModelError(f"unknown {self.kind} {quoted(name)}; registered are {known}")
 
     def build(self, name: str, first: object, params: Params, random_state: int | None) -> Any:
@@ -45,25 +47,38 @@ class Registry:
 
 TEACHERS = Registry(
     "teacher",
-    hgb="teachers.trees:histogram_boosting",
-    xgb="teachers.trees:xgboost",
-    mlp="teachers.neural:Perceptron",
+    hgb="paper.teachers.trees:histogram_boosting",
+    xgb="paper.teachers.trees:xgboost",
+    mlp="paper.teachers.neural:Perceptron",
 )
-CURVE_FITTERS = Registry("curve_fitter", boost="boosting:BoostFitter", ebm="ebm:MaskedEBM")
+CURVE_FITTERS = Registry("curve_fitter", ("boost", "surrogate"), ebm="fitters.ebm:MaskedEBM")
 
 
 def register_teacher(name: str, factory: Callable[..., object]) -> None:
     """Let `teacher=name` mean `factory(task, **teacher_params)`.
 
-    It returns an object with `fit(X, y)`, `forward(X)` and, optionally, `jac(X)`.
+    Parameters
+    ----------
+    name : str
+        The name to give as `teacher`.
+    factory : callable
+        Returns an object with `fit(X, y)`, `forward(X)` and, optionally, `jac(X)`. It is also
+        given `random_state`, if it accepts that.
     """
     TEACHERS.register(name, factory)
 
 
 def register_curve_fitter(name: str, factory: Callable[..., MaskedFitter]) -> None:
-    """Let `curve_fitter=name` mean `factory(context, **curve_fitter_params)`."""
-    if name in ("surrogate", "boost"):
-        raise ModelError(f"the name {quoted(name)} is reserved for the built-in curve fitter")
+    """Let `curve_fitter=name` mean `factory(context, **curve_fitter_params)`.
+
+    Parameters
+    ----------
+    name : str
+        The name to give as `curve_fitter`. `"boost"` and `"surrogate"` are reserved.
+    factory : callable
+        Takes a `FitterContext` and returns a `MaskedFitter`. It is also given `random_state`, if
+        it accepts that.
+    """
     CURVE_FITTERS.register(name, factory)
 
 

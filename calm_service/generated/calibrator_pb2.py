@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63\x61lm/v1/calibrator.proto\x12\x0c\x63\x61lm.file.v1\"\xf8\x04\n\nCalibrator\x12\x17\n\x0ftext_categories\x18\x01 \x03(\t\x12\x19\n\x11number_categories\x18\x02 \x03(\x01\x12\x1a\n\x12\x62oolean_categories\x18\x03 \x03(\x08\x12\x31\n\x06\x61nchor\x18\x04 \x01(\x0b\x32\x1f.calm.file.v1.Calibrator.AnchorH\x00\x12/\n\x05lines\x18\x05 \x01(\x0b\x32\x1e.calm.file.v1.Calibrator.LinesH\x00\x12\x37\n\tstreaming\x18\x06 \x01(\x0b\x32\".calm.file.v1.Calibrator.StreamingH\x00\x1a\xaa\x01\n\x06\x41nchor\x12\x0c\n\x04gate\x18\x01 \x01(\t\x12\x11\n\tlam_t_max\x18\x02 \x01(\x01\x12\r\n\x05kappa\x18\x03 \x01(\x01\x12\x10\n\x08lam_bias\x18\x04 \x01(\x01\x12\x12\n\nbias_alpha\x18\x05 \x01(\x01\x12\x12\n\nclip_range\x18\x06 \x03(\x01\x12\x10\n\x08t_bounds\x18\x07 \x03(\x01\x12\x14\n\x0ctemperatures\x18\x08 \x03(\x01\x12\x0e\n\x06\x62iases\x18\t \x03(\x01\x1a\'\n\x05Lines\x12\x0e\n\x06slopes\x18\x01 \x03(\x01\x12\x0e\n\x06\x62iases\x18\x02 \x03(\x01\x1a\x9c\x01\n\tStreaming\x12-\n\x05lines\x18\x01 \x01(\x0b\x32\x1e.calm.file.v1.Calibrator.Lines\x12\x16\n\thalf_life\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x16\n\x0emax_categories\x18\x03 \x01(\r\x12\x0e\n\x06\x63ounts\x18\x04 \x03(\x04\x12\x12\n\nhistograms\x18\x05 \x01(\x0c\x42\x0c\n\n_half_lifeB\x08\n\x06methodb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63\x61lm/v1/calibrator.proto\x12\x0c\x63\x61lm.file.v1\"\x8d\x07\n\nCalibrator\x12\x17\n\x0ftext_categories\x18\x01 \x03(\t\x12\x19\n\x11number_categories\x18\x02 \x03(\x01\x12\x1a\n\x12\x62oolean_categories\x18\x03 \x03(\x08\x12\x31\n\x06\x61nchor\x18\x04 \x01(\x0b\x32\x1f.calm.file.v1.Calibrator.AnchorH\x00\x12/\n\x05lines\x18\x05 \x01(\x0b\x32\x1e.calm.file.v1.Calibrator.LinesH\x00\x12\x37\n\tstreaming\x18\x06 \x01(\x0b\x32\".calm.file.v1.Calibrator.StreamingH\x00\x12\x33\n\x07resumed\x18\x07 \x01(\x0b\x32 .calm.file.v1.Calibrator.ResumedH\x00\x1a\xaa\x01\n\x06\x41nchor\x12\x0c\n\x04gate\x18\x01 \x01(\t\x12\x11\n\tlam_t_max\x18\x02 \x01(\x01\x12\r\n\x05kappa\x18\x03 \x01(\x01\x12\x10\n\x08lam_bias\x18\x04 \x01(\x01\x12\x12\n\nbias_alpha\x18\x05 \x01(\x01\x12\x12\n\nclip_range\x18\x06 \x03(\x01\x12\x10\n\x08t_bounds\x18\x07 \x03(\x01\x12\x14\n\x0ctemperatures\x18\x08 \x03(\x01\x12\x0e\n\x06\x62iases\x18\t \x03(\x01\x1ag\n\x05Lines\x12\x0e\n\x06slopes\x18\x01 \x03(\x01\x12\x0e\n\x06\x62iases\x18\x02 \x03(\x01\x12\x10\n\x08log_link\x18\x03 \x01(\x08\x12\x1a\n\rwith_exposure\x18\x04 \x01(\x08H\x00\x88\x01\x01\x42\x10\n\x0e_with_exposure\x1a\xcb\x01\n\tStreaming\x12-\n\x05lines\x18\x01 \x01(\x0b\x32\x1e.calm.file.v1.Calibrator.Lines\x12\x16\n\thalf_life\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x16\n\x0emax_categories\x18\x03 \x01(\r\x12\x0e\n\x06\x63ounts\x18\x04 \x03(\x04\x12\x12\n\nhistograms\x18\x05 \x01(\x0c\x12\x11\n\tunsettled\x18\x06 \x03(\r\x12\x1a\n\x12settled_histograms\x18\x07 \x01(\x0c\x42\x0c\n\n_half_life\x1ao\n\x07Resumed\x12\x35\n\tstreaming\x18\x01 \x01(\x0b\x32\".calm.file.v1.Calibrator.Streaming\x12-\n\x05start\x18\x02 \x01(\x0b\x32\x1e.calm.file.v1.Calibrator.LinesB\x08\n\x06methodb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,11 +32,13 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'calm_service.generated.cali
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CALIBRATOR']._serialized_start=43
-  _globals['_CALIBRATOR']._serialized_end=675
-  _globals['_CALIBRATOR_ANCHOR']._serialized_start=295
-  _globals['_CALIBRATOR_ANCHOR']._serialized_end=465
-  _globals['_CALIBRATOR_LINES']._serialized_start=467
-  _globals['_CALIBRATOR_LINES']._serialized_end=506
-  _globals['_CALIBRATOR_STREAMING']._serialized_start=509
-  _globals['_CALIBRATOR_STREAMING']._serialized_end=665
+  _globals['_CALIBRATOR']._serialized_end=952
+  _globals['_CALIBRATOR_ANCHOR']._serialized_start=348
+  _globals['_CALIBRATOR_ANCHOR']._serialized_end=518
+  _globals['_CALIBRATOR_LINES']._serialized_start=520
+  _globals['_CALIBRATOR_LINES']._serialized_end=623
+  _globals['_CALIBRATOR_STREAMING']._serialized_start=626
+  _globals['_CALIBRATOR_STREAMING']._serialized_end=829
+  _globals['_CALIBRATOR_RESUMED']._serialized_start=831
+  _globals['_CALIBRATOR_RESUMED']._serialized_end=942
 # @@protoc_insertion_point(module_scope)

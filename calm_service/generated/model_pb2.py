@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from calm_service.generated import calibrator_pb2 as calm_dot_v1_dot_calibrator__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x63\x61lm/v1/model.proto\x12\x0c\x63\x61lm.file.v1\x1a\x18\x63\x61lm/v1/calibrator.proto\"\xaa\x02\n\tModelFile\x12(\n\x08\x66unction\x18\x01 \x01(\x0b\x32\x16.calm.file.v1.Function\x12%\n\x07\x63lasses\x18\x02 \x01(\x0b\x32\x14.calm.file.v1.Values\x12\x13\n\x06target\x18\x03 \x01(\tH\x00\x88\x01\x01\x12&\n\x07summary\x18\x04 \x01(\x0b\x32\x15.calm.file.v1.Summary\x12,\n\ncalibrator\x18\x05 \x01(\x0b\x32\x18.calm.file.v1.Calibrator\x12\x19\n\x0c\x63\x61librate_by\x18\x06 \x01(\tH\x01\x88\x01\x01\x12\x19\n\x0clogit_source\x18\x07 \x01(\tH\x02\x88\x01\x01\x42\t\n\x07_targetB\x0f\n\r_calibrate_byB\x0f\n\r_logit_source\"Z\n\x08\x46unction\x12\x11\n\tintercept\x18\x01 \x01(\x01\x12\x12\n\nlogit_link\x18\x02 \x01(\x08\x12\'\n\x08\x66\x65\x61tures\x18\x03 \x03(\x0b\x32\x15.calm.file.v1.Feature\"\x99\x01\n\x07\x46\x65\x61ture\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x06levels\x18\x02 \x01(\x0b\x32\x14.calm.file.v1.Values\x12\"\n\x06leaves\x18\x03 \x03(\x0b\x32\x12.calm.file.v1.Leaf\x12%\n\x08\x66\x61llback\x18\x04 \x01(\x0b\x32\x13.calm.file.v1.Curve\x12\x0f\n\x07\x61verage\x18\x05 \x01(\x01\"K\n\x06Values\x12\r\n\x05texts\x18\x01 \x03(\t\x12\x10\n\x08\x62ooleans\x18\x02 \x03(\x08\x12\x10\n\x08integers\x18\x03 \x03(\x12\x12\x0e\n\x06\x66loats\x18\x04 \x03(\x01\"W\n\x04Leaf\x12+\n\nconditions\x18\x01 \x03(\x0b\x32\x17.calm.file.v1.Condition\x12\"\n\x05\x63urve\x18\x02 \x01(\x0b\x32\x13.calm.file.v1.Curve\"\x8e\x01\n\tCondition\x12\x0f\n\x07\x66\x65\x61ture\x18\x01 \x01(\r\x12\x0f\n\x07missing\x18\x02 \x01(\x08\x12*\n\x08interval\x18\x03 \x01(\x0b\x32\x16.calm.file.v1.IntervalH\x00\x12+\n\tlevel_set\x18\x04 \x01(\x0b\x32\x16.calm.file.v1.LevelSetH\x00\x42\x06\n\x04test\"H\n\x08Interval\x12\n\n\x02lo\x18\x01 \x01(\x01\x12\n\n\x02hi\x18\x02 \x01(\x01\x12\x11\n\tlo_closed\x18\x03 \x01(\x08\x12\x11\n\thi_closed\x18\x04 \x01(\x08\"+\n\x08LevelSet\x12\x0e\n\x06levels\x18\x01 \x03(\x01\x12\x0f\n\x07negated\x18\x02 \x01(\x08\"\xff\x01\n\x05\x43urve\x12&\n\x04kind\x18\x01 \x01(\x0e\x32\x18.calm.file.v1.Curve.Kind\x12\t\n\x01x\x18\x02 \x03(\x01\x12\t\n\x01y\x18\x03 \x03(\x01\x12\r\n\x05other\x18\x04 \x01(\x01\x12\x14\n\x07missing\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x0bslope_below\x18\x06 \x01(\x01\x12\x13\n\x0bslope_above\x18\x07 \x01(\x01\x12\x0e\n\x06spread\x18\x08 \x03(\x01\"M\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\r\n\tKIND_STEP\x10\x01\x12\x0f\n\x0bKIND_LINEAR\x10\x02\x12\x0f\n\x0bKIND_LEVELS\x10\x03\x42\n\n\x08_missing\"G\n\x07Summary\x12\x0c\n\x04rows\x18\x01 \x01(\x04\x12.\n\x08\x66\x65\x61tures\x18\x02 \x03(\x0b\x32\x1c.calm.file.v1.FeatureSummary\"t\n\x0e\x46\x65\x61tureSummary\x12\x12\n\nimportance\x18\x01 \x01(\x01\x12\x15\n\rregion_shares\x18\x02 \x03(\x01\x12\r\n\x05\x65\x64ges\x18\x03 \x03(\x01\x12\x11\n\thistogram\x18\x04 \x03(\x01\x12\x15\n\rmissing_share\x18\x05 \x01(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x63\x61lm/v1/model.proto\x12\x0c\x63\x61lm.file.v1\x1a\x18\x63\x61lm/v1/calibrator.proto\"\xdf\x03\n\tModelFile\x12(\n\x08\x66unction\x18\x01 \x01(\x0b\x32\x16.calm.file.v1.Function\x12%\n\x07\x63lasses\x18\x02 \x01(\x0b\x32\x14.calm.file.v1.Values\x12\x13\n\x06target\x18\x03 \x01(\tH\x00\x88\x01\x01\x12&\n\x07summary\x18\x04 \x01(\x0b\x32\x15.calm.file.v1.Summary\x12,\n\ncalibrator\x18\x05 \x01(\x0b\x32\x18.calm.file.v1.Calibrator\x12\x19\n\x0c\x63\x61librate_by\x18\x06 \x01(\tH\x01\x88\x01\x01\x12\x19\n\x0clogit_source\x18\x07 \x01(\tH\x02\x88\x01\x01\x12*\n\x08\x62\x61seline\x18\x08 \x01(\x0b\x32\x18.calm.file.v1.Background\x12\x30\n\rreason_groups\x18\t \x03(\x0b\x32\x19.calm.file.v1.ReasonGroup\x12,\n\nprovenance\x18\n \x01(\x0b\x32\x18.calm.file.v1.Provenance\x12\x10\n\x08monotone\x18\x0b \x03(\x11\x12\x15\n\rlogit_columns\x18\x14 \x03(\tB\t\n\x07_targetB\x0f\n\r_calibrate_byB\x0f\n\r_logit_source\"\xc6\x02\n\x08\x46unction\x12\x11\n\tintercept\x18\x01 \x01(\x01\x12\x12\n\nlogit_link\x18\x02 \x01(\x08\x12\'\n\x08\x66\x65\x61tures\x18\x03 \x03(\x0b\x32\x15.calm.file.v1.Feature\x12)\n\x04link\x18\x04 \x01(\x0e\x32\x1b.calm.file.v1.Function.Link\x12\x1a\n\x12\x66urther_intercepts\x18\x05 \x03(\x01\x12!\n\x05pairs\x18\x06 \x03(\x0b\x32\x12.calm.file.v1.Pair\x12\x13\n\x06offset\x18\x07 \x01(\tH\x00\x88\x01\x01\x12\x15\n\x08\x65xposure\x18\x08 \x01(\tH\x01\x88\x01\x01\"<\n\x04Link\x12\x14\n\x10LINK_UNSPECIFIED\x10\x00\x12\x0c\n\x08LINK_LOG\x10\x01\x12\x10\n\x0cLINK_SOFTMAX\x10\x02\x42\t\n\x07_offsetB\x0b\n\t_exposure\"\xf5\x01\n\x07\x46\x65\x61ture\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x06levels\x18\x02 \x01(\x0b\x32\x14.calm.file.v1.Values\x12\"\n\x06leaves\x18\x03 \x03(\x0b\x32\x12.calm.file.v1.Leaf\x12%\n\x08\x66\x61llback\x18\x04 \x01(\x0b\x32\x13.calm.file.v1.Curve\x12\x0f\n\x07\x61verage\x18\x05 \x01(\x01\x12.\n\x11\x66urther_fallbacks\x18\x06 \x03(\x0b\x32\x13.calm.file.v1.Curve\x12\x18\n\x10\x66urther_averages\x18\x07 \x03(\x01\x12\x10\n\x08verbatim\x18\x08 \x01(\x08\"Z\n\x04Pair\x12\x10\n\x08\x66\x65\x61tures\x18\x01 \x03(\r\x12!\n\x04\x61xes\x18\x02 \x03(\x0b\x32\x13.calm.file.v1.Curve\x12\r\n\x05shape\x18\x03 \x03(\r\x12\x0e\n\x06values\x18\x04 \x03(\x01\"K\n\x06Values\x12\r\n\x05texts\x18\x01 \x03(\t\x12\x10\n\x08\x62ooleans\x18\x02 \x03(\x08\x12\x10\n\x08integers\x18\x03 \x03(\x12\x12\x0e\n\x06\x66loats\x18\x04 \x03(\x01\"\x84\x01\n\x04Leaf\x12+\n\nconditions\x18\x01 \x03(\x0b\x32\x17.calm.file.v1.Condition\x12\"\n\x05\x63urve\x18\x02 \x01(\x0b\x32\x13.calm.file.v1.Curve\x12+\n\x0e\x66urther_curves\x18\x03 \x03(\x0b\x32\x13.calm.file.v1.Curve\"\x8e\x01\n\tCondition\x12\x0f\n\x07\x66\x65\x61ture\x18\x01 \x01(\r\x12\x0f\n\x07missing\x18\x02 \x01(\x08\x12*\n\x08interval\x18\x03 \x01(\x0b\x32\x16.calm.file.v1.IntervalH\x00\x12+\n\tlevel_set\x18\x04 \x01(\x0b\x32\x16.calm.file.v1.LevelSetH\x00\x42\x06\n\x04test\"H\n\x08Interval\x12\n\n\x02lo\x18\x01 \x01(\x01\x12\n\n\x02hi\x18\x02 \x01(\x01\x12\x11\n\tlo_closed\x18\x03 \x01(\x08\x12\x11\n\thi_closed\x18\x04 \x01(\x08\"+\n\x08LevelSet\x12\x0e\n\x06levels\x18\x01 \x03(\x01\x12\x0f\n\x07negated\x18\x02 \x01(\x08\"\xc4\x02\n\x05\x43urve\x12&\n\x04kind\x18\x01 \x01(\x0e\x32\x18.calm.file.v1.Curve.Kind\x12\t\n\x01x\x18\x02 \x03(\x01\x12\t\n\x01y\x18\x03 \x03(\x01\x12\r\n\x05other\x18\x04 \x01(\x01\x12\x14\n\x07missing\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x0bslope_below\x18\x06 \x01(\x01\x12\x13\n\x0bslope_above\x18\x07 \x01(\x01\x12\x0e\n\x06spread\x18\x08 \x03(\x01\x12\x15\n\x08\x63overage\x18\t \x01(\x01H\x01\x88\x01\x01\x12\x0f\n\x07special\x18\n \x03(\x01\x12\x0e\n\x06unseen\x18\x0b \x03(\x01\"M\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\r\n\tKIND_STEP\x10\x01\x12\x0f\n\x0bKIND_LINEAR\x10\x02\x12\x0f\n\x0bKIND_LEVELS\x10\x03\x42\n\n\x08_missingB\x0b\n\t_coverage\"\xc3\x01\n\x07Summary\x12\x0c\n\x04rows\x18\x01 \x01(\x04\x12.\n\x08\x66\x65\x61tures\x18\x02 \x03(\x0b\x32\x1c.calm.file.v1.FeatureSummary\x12,\n\nbackground\x18\x03 \x01(\x0b\x32\x18.calm.file.v1.Background\x12\x13\n\x06\x64igest\x18\x04 \x01(\tH\x00\x88\x01\x01\x12,\n\x06scores\x18\x05 \x03(\x0b\x32\x1c.calm.file.v1.ScoreHistogramB\t\n\x07_digest\".\n\x0eScoreHistogram\x12\x0c\n\x04\x63uts\x18\x01 \x03(\x01\x12\x0e\n\x06shares\x18\x02 \x03(\x01\"t\n\x0e\x46\x65\x61tureSummary\x12\x12\n\nimportance\x18\x01 \x01(\x01\x12\x15\n\rregion_shares\x18\x02 \x03(\x01\x12\r\n\x05\x65\x64ges\x18\x03 \x03(\x01\x12\x11\n\thistogram\x18\x04 \x03(\x01\x12\x15\n\rmissing_share\x18\x05 \x01(\x01\"R\n\nBackground\x12/\n\x07outputs\x18\x01 \x03(\x0b\x32\x1e.calm.file.v1.OutputStatistics\x12\x13\n\x0bimportances\x18\x02 \x03(\x01\"r\n\x10OutputStatistics\x12\x31\n\x08\x66\x65\x61tures\x18\x01 \x03(\x0b\x32\x1f.calm.file.v1.FeatureStatistics\x12+\n\x05pairs\x18\x02 \x03(\x0b\x32\x1c.calm.file.v1.PairStatistics\"O\n\x11\x46\x65\x61tureStatistics\x12\x0c\n\x04mean\x18\x01 \x01(\x01\x12,\n\x06leaves\x18\x02 \x03(\x0b\x32\x1c.calm.file.v1.LeafStatistics\"/\n\x0eLeafStatistics\x12\x0e\n\x06shares\x18\x01 \x03(\x01\x12\r\n\x05means\x18\x02 \x03(\x01\"K\n\x0ePairStatistics\x12\x14\n\x0c\x66irst_shares\x18\x01 \x03(\x01\x12\x15\n\rsecond_shares\x18\x02 \x03(\x01\x12\x0c\n\x04mean\x18\x03 \x01(\x01\"-\n\x0bReasonGroup\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x02 \x03(\r\"\x8a\x02\n\nProvenance\x12\x0f\n\x07release\x18\x01 \x01(\t\x12\x32\n\x08settings\x18\x02 \x03(\x0b\x32 .calm.file.v1.Provenance.Setting\x12\x0c\n\x04rows\x18\x03 \x01(\x04\x12\x12\n\ntable_hash\x18\x04 \x01(\t\x12\x30\n\x08held_out\x18\x05 \x03(\x0b\x32\x1e.calm.file.v1.Provenance.Score\x12\x15\n\rparent_digest\x18\x06 \x01(\t\x1a&\n\x07Setting\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x1a$\n\x05Score\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,27 +33,51 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'calm_service.generated.mode
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_MODELFILE']._serialized_start=64
-  _globals['_MODELFILE']._serialized_end=362
-  _globals['_FUNCTION']._serialized_start=364
-  _globals['_FUNCTION']._serialized_end=454
-  _globals['_FEATURE']._serialized_start=457
-  _globals['_FEATURE']._serialized_end=610
-  _globals['_VALUES']._serialized_start=612
-  _globals['_VALUES']._serialized_end=687
-  _globals['_LEAF']._serialized_start=689
-  _globals['_LEAF']._serialized_end=776
-  _globals['_CONDITION']._serialized_start=779
-  _globals['_CONDITION']._serialized_end=921
-  _globals['_INTERVAL']._serialized_start=923
-  _globals['_INTERVAL']._serialized_end=995
-  _globals['_LEVELSET']._serialized_start=997
-  _globals['_LEVELSET']._serialized_end=1040
-  _globals['_CURVE']._serialized_start=1043
-  _globals['_CURVE']._serialized_end=1298
-  _globals['_CURVE_KIND']._serialized_start=1209
-  _globals['_CURVE_KIND']._serialized_end=1286
-  _globals['_SUMMARY']._serialized_start=1300
-  _globals['_SUMMARY']._serialized_end=1371
-  _globals['_FEATURESUMMARY']._serialized_start=1373
-  _globals['_FEATURESUMMARY']._serialized_end=1489
+  _globals['_MODELFILE']._serialized_end=543
+  _globals['_FUNCTION']._serialized_start=546
+  _globals['_FUNCTION']._serialized_end=872
+  _globals['_FUNCTION_LINK']._serialized_start=788
+  _globals['_FUNCTION_LINK']._serialized_end=848
+  _globals['_FEATURE']._serialized_start=875
+  _globals['_FEATURE']._serialized_end=1120
+  _globals['_PAIR']._serialized_start=1122
+  _globals['_PAIR']._serialized_end=1212
+  _globals['_VALUES']._serialized_start=1214
+  _globals['_VALUES']._serialized_end=1289
+  _globals['_LEAF']._serialized_start=1292
+  _globals['_LEAF']._serialized_end=1424
+  _globals['_CONDITION']._serialized_start=1427
+  _globals['_CONDITION']._serialized_end=1569
+  _globals['_INTERVAL']._serialized_start=1571
+  _globals['_INTERVAL']._serialized_end=1643
+  _globals['_LEVELSET']._serialized_start=1645
+  _globals['_LEVELSET']._serialized_end=1688
+  _globals['_CURVE']._serialized_start=1691
+  _globals['_CURVE']._serialized_end=2015
+  _globals['_CURVE_KIND']._serialized_start=1913
+  _globals['_CURVE_KIND']._serialized_end=1990
+  _globals['_SUMMARY']._serialized_start=2018
+  _globals['_SUMMARY']._serialized_end=2213
+  _globals['_SCOREHISTOGRAM']._serialized_start=2215
+  _globals['_SCOREHISTOGRAM']._serialized_end=2261
+  _globals['_FEATURESUMMARY']._serialized_start=2263
+  _globals['_FEATURESUMMARY']._serialized_end=2379
+  _globals['_BACKGROUND']._serialized_start=2381
+  _globals['_BACKGROUND']._serialized_end=2463
+  _globals['_OUTPUTSTATISTICS']._serialized_start=2465
+  _globals['_OUTPUTSTATISTICS']._serialized_end=2579
+  _globals['_FEATURESTATISTICS']._serialized_start=2581
+  _globals['_FEATURESTATISTICS']._serialized_end=2660
+  _globals['_LEAFSTATISTICS']._serialized_start=2662
+  _globals['_LEAFSTATISTICS']._serialized_end=2709
+  _globals['_PAIRSTATISTICS']._serialized_start=2711
+  _globals['_PAIRSTATISTICS']._serialized_end=2786
+  _globals['_REASONGROUP']._serialized_start=2788
+  _globals['_REASONGROUP']._serialized_end=2833
+  _globals['_PROVENANCE']._serialized_start=2836
+  _globals['_PROVENANCE']._serialized_end=3102
+  _globals['_PROVENANCE_SETTING']._serialized_start=3026
+  _globals['_PROVENANCE_SETTING']._serialized_end=3064
+  _globals['_PROVENANCE_SCORE']._serialized_start=3066
+  _globals['_PROVENANCE_SCORE']._serialized_end=3102
 # @@protoc_insertion_point(module_scope)

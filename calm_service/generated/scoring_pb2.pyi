@@ -17,7 +17,7 @@ DIRECTION_DOWN: Direction
 DIRECTION_EITHER: Direction
 
 class ScoreRequest(_message.Message):
-    __slots__ = ("arrow", "float64_rows", "float32_rows", "columns", "width", "model", "version", "id", "contributions", "reasons", "direction", "strict", "continues", "bundle")
+    __slots__ = ("arrow", "float64_rows", "float32_rows", "columns", "width", "model", "version", "id", "id_column", "routing_key", "edition", "contributions", "term_values", "reasons", "direction", "strict", "continues", "bundle")
     ARROW_FIELD_NUMBER: _ClassVar[int]
     FLOAT64_ROWS_FIELD_NUMBER: _ClassVar[int]
     FLOAT32_ROWS_FIELD_NUMBER: _ClassVar[int]
@@ -26,7 +26,11 @@ class ScoreRequest(_message.Message):
     MODEL_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
+    ID_COLUMN_FIELD_NUMBER: _ClassVar[int]
+    ROUTING_KEY_FIELD_NUMBER: _ClassVar[int]
+    EDITION_FIELD_NUMBER: _ClassVar[int]
     CONTRIBUTIONS_FIELD_NUMBER: _ClassVar[int]
+    TERM_VALUES_FIELD_NUMBER: _ClassVar[int]
     REASONS_FIELD_NUMBER: _ClassVar[int]
     DIRECTION_FIELD_NUMBER: _ClassVar[int]
     STRICT_FIELD_NUMBER: _ClassVar[int]
@@ -40,13 +44,17 @@ class ScoreRequest(_message.Message):
     model: str
     version: int
     id: str
+    id_column: str
+    routing_key: str
+    edition: int
     contributions: bool
+    term_values: bool
     reasons: int
     direction: Direction
     strict: bool
     continues: bool
     bundle: _containers.RepeatedCompositeFieldContainer[ScoreRequest]
-    def __init__(self, arrow: _Optional[bytes] = ..., float64_rows: _Optional[bytes] = ..., float32_rows: _Optional[bytes] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., width: _Optional[int] = ..., model: _Optional[str] = ..., version: _Optional[int] = ..., id: _Optional[str] = ..., contributions: bool = ..., reasons: _Optional[int] = ..., direction: _Optional[_Union[Direction, str]] = ..., strict: bool = ..., continues: bool = ..., bundle: _Optional[_Iterable[_Union[ScoreRequest, _Mapping]]] = ...) -> None: ...
+    def __init__(self, arrow: _Optional[bytes] = ..., float64_rows: _Optional[bytes] = ..., float32_rows: _Optional[bytes] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., width: _Optional[int] = ..., model: _Optional[str] = ..., version: _Optional[int] = ..., id: _Optional[str] = ..., id_column: _Optional[str] = ..., routing_key: _Optional[str] = ..., edition: _Optional[int] = ..., contributions: bool = ..., term_values: bool = ..., reasons: _Optional[int] = ..., direction: _Optional[_Union[Direction, str]] = ..., strict: bool = ..., continues: bool = ..., bundle: _Optional[_Iterable[_Union[ScoreRequest, _Mapping]]] = ...) -> None: ...
 
 class Column(_message.Message):
     __slots__ = ("numbers", "integers", "booleans", "texts", "name", "nulls")
@@ -65,12 +73,14 @@ class Column(_message.Message):
     def __init__(self, numbers: _Optional[_Iterable[float]] = ..., integers: _Optional[_Iterable[int]] = ..., booleans: _Optional[_Iterable[bool]] = ..., texts: _Optional[_Iterable[str]] = ..., name: _Optional[str] = ..., nulls: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ScoreResponse(_message.Message):
-    __slots__ = ("score", "probability", "class_index", "flags", "contributions", "reason_features", "reason_regions", "reason_amounts", "id", "error", "rows", "feature_count", "reason_count", "classes", "bundle", "missing", "unseen", "version", "digest", "calibrator_revision", "warning")
+    __slots__ = ("score", "prediction", "probability", "class_index", "flags", "contributions", "term_values", "reason_features", "reason_regions", "reason_amounts", "id", "error", "rows", "feature_count", "reason_count", "term_count", "output_count", "classes", "bundle", "missing", "unseen", "version", "digest", "calibrator_revision", "warning")
     SCORE_FIELD_NUMBER: _ClassVar[int]
+    PREDICTION_FIELD_NUMBER: _ClassVar[int]
     PROBABILITY_FIELD_NUMBER: _ClassVar[int]
     CLASS_INDEX_FIELD_NUMBER: _ClassVar[int]
     FLAGS_FIELD_NUMBER: _ClassVar[int]
     CONTRIBUTIONS_FIELD_NUMBER: _ClassVar[int]
+    TERM_VALUES_FIELD_NUMBER: _ClassVar[int]
     REASON_FEATURES_FIELD_NUMBER: _ClassVar[int]
     REASON_REGIONS_FIELD_NUMBER: _ClassVar[int]
     REASON_AMOUNTS_FIELD_NUMBER: _ClassVar[int]
@@ -79,6 +89,8 @@ class ScoreResponse(_message.Message):
     ROWS_FIELD_NUMBER: _ClassVar[int]
     FEATURE_COUNT_FIELD_NUMBER: _ClassVar[int]
     REASON_COUNT_FIELD_NUMBER: _ClassVar[int]
+    TERM_COUNT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_COUNT_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
     BUNDLE_FIELD_NUMBER: _ClassVar[int]
     MISSING_FIELD_NUMBER: _ClassVar[int]
@@ -88,10 +100,12 @@ class ScoreResponse(_message.Message):
     CALIBRATOR_REVISION_FIELD_NUMBER: _ClassVar[int]
     WARNING_FIELD_NUMBER: _ClassVar[int]
     score: _containers.RepeatedScalarFieldContainer[float]
+    prediction: _containers.RepeatedScalarFieldContainer[float]
     probability: _containers.RepeatedScalarFieldContainer[float]
     class_index: _containers.RepeatedScalarFieldContainer[int]
     flags: _containers.RepeatedScalarFieldContainer[int]
     contributions: _containers.RepeatedScalarFieldContainer[float]
+    term_values: _containers.RepeatedScalarFieldContainer[float]
     reason_features: _containers.RepeatedScalarFieldContainer[int]
     reason_regions: _containers.RepeatedScalarFieldContainer[int]
     reason_amounts: _containers.RepeatedScalarFieldContainer[float]
@@ -100,6 +114,8 @@ class ScoreResponse(_message.Message):
     rows: int
     feature_count: int
     reason_count: int
+    term_count: int
+    output_count: int
     classes: _containers.RepeatedCompositeFieldContainer[Scalar]
     bundle: _containers.RepeatedCompositeFieldContainer[ScoreResponse]
     missing: _containers.RepeatedCompositeFieldContainer[FeatureCount]
@@ -108,7 +124,7 @@ class ScoreResponse(_message.Message):
     digest: str
     calibrator_revision: int
     warning: str
-    def __init__(self, score: _Optional[_Iterable[float]] = ..., probability: _Optional[_Iterable[float]] = ..., class_index: _Optional[_Iterable[int]] = ..., flags: _Optional[_Iterable[int]] = ..., contributions: _Optional[_Iterable[float]] = ..., reason_features: _Optional[_Iterable[int]] = ..., reason_regions: _Optional[_Iterable[int]] = ..., reason_amounts: _Optional[_Iterable[float]] = ..., id: _Optional[str] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., rows: _Optional[int] = ..., feature_count: _Optional[int] = ..., reason_count: _Optional[int] = ..., classes: _Optional[_Iterable[_Union[Scalar, _Mapping]]] = ..., bundle: _Optional[_Iterable[_Union[ScoreResponse, _Mapping]]] = ..., missing: _Optional[_Iterable[_Union[FeatureCount, _Mapping]]] = ..., unseen: _Optional[_Iterable[_Union[FeatureCount, _Mapping]]] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., calibrator_revision: _Optional[int] = ..., warning: _Optional[str] = ...) -> None: ...
+    def __init__(self, score: _Optional[_Iterable[float]] = ..., prediction: _Optional[_Iterable[float]] = ..., probability: _Optional[_Iterable[float]] = ..., class_index: _Optional[_Iterable[int]] = ..., flags: _Optional[_Iterable[int]] = ..., contributions: _Optional[_Iterable[float]] = ..., term_values: _Optional[_Iterable[float]] = ..., reason_features: _Optional[_Iterable[int]] = ..., reason_regions: _Optional[_Iterable[int]] = ..., reason_amounts: _Optional[_Iterable[float]] = ..., id: _Optional[str] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., rows: _Optional[int] = ..., feature_count: _Optional[int] = ..., reason_count: _Optional[int] = ..., term_count: _Optional[int] = ..., output_count: _Optional[int] = ..., classes: _Optional[_Iterable[_Union[Scalar, _Mapping]]] = ..., bundle: _Optional[_Iterable[_Union[ScoreResponse, _Mapping]]] = ..., missing: _Optional[_Iterable[_Union[FeatureCount, _Mapping]]] = ..., unseen: _Optional[_Iterable[_Union[FeatureCount, _Mapping]]] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., calibrator_revision: _Optional[int] = ..., warning: _Optional[str] = ...) -> None: ...
 
 class FeatureCount(_message.Message):
     __slots__ = ("feature", "count")
@@ -177,7 +193,7 @@ class DescribeModelRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
 
 class DescribeModelResponse(_message.Message):
-    __slots__ = ("name", "version", "digest", "calibrator_revision", "input_names", "features", "link", "intercept", "classes", "target", "calibrate_by", "checksum")
+    __slots__ = ("name", "version", "digest", "calibrator_revision", "input_names", "features", "link", "intercept", "class_intercepts", "baseline", "classes", "target", "calibrate_by", "checksum", "term_names", "reason_names", "offset", "exposure", "logit_source")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
@@ -186,10 +202,17 @@ class DescribeModelResponse(_message.Message):
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     LINK_FIELD_NUMBER: _ClassVar[int]
     INTERCEPT_FIELD_NUMBER: _ClassVar[int]
+    CLASS_INTERCEPTS_FIELD_NUMBER: _ClassVar[int]
+    BASELINE_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     CALIBRATE_BY_FIELD_NUMBER: _ClassVar[int]
     CHECKSUM_FIELD_NUMBER: _ClassVar[int]
+    TERM_NAMES_FIELD_NUMBER: _ClassVar[int]
+    REASON_NAMES_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    EXPOSURE_FIELD_NUMBER: _ClassVar[int]
+    LOGIT_SOURCE_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: int
     digest: str
@@ -198,25 +221,34 @@ class DescribeModelResponse(_message.Message):
     features: _containers.RepeatedCompositeFieldContainer[FeatureInfo]
     link: str
     intercept: float
+    class_intercepts: _containers.RepeatedScalarFieldContainer[float]
+    baseline: _containers.RepeatedScalarFieldContainer[float]
     classes: _containers.RepeatedCompositeFieldContainer[Scalar]
     target: str
     calibrate_by: str
     checksum: str
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., calibrator_revision: _Optional[int] = ..., input_names: _Optional[_Iterable[str]] = ..., features: _Optional[_Iterable[_Union[FeatureInfo, _Mapping]]] = ..., link: _Optional[str] = ..., intercept: _Optional[float] = ..., classes: _Optional[_Iterable[_Union[Scalar, _Mapping]]] = ..., target: _Optional[str] = ..., calibrate_by: _Optional[str] = ..., checksum: _Optional[str] = ...) -> None: ...
+    term_names: _containers.RepeatedScalarFieldContainer[str]
+    reason_names: _containers.RepeatedScalarFieldContainer[str]
+    offset: str
+    exposure: str
+    logit_source: str
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., calibrator_revision: _Optional[int] = ..., input_names: _Optional[_Iterable[str]] = ..., features: _Optional[_Iterable[_Union[FeatureInfo, _Mapping]]] = ..., link: _Optional[str] = ..., intercept: _Optional[float] = ..., class_intercepts: _Optional[_Iterable[float]] = ..., baseline: _Optional[_Iterable[float]] = ..., classes: _Optional[_Iterable[_Union[Scalar, _Mapping]]] = ..., target: _Optional[str] = ..., calibrate_by: _Optional[str] = ..., checksum: _Optional[str] = ..., term_names: _Optional[_Iterable[str]] = ..., reason_names: _Optional[_Iterable[str]] = ..., offset: _Optional[str] = ..., exposure: _Optional[str] = ..., logit_source: _Optional[str] = ...) -> None: ...
 
 class FeatureInfo(_message.Message):
-    __slots__ = ("name", "categorical", "levels", "regions", "learned_missing")
+    __slots__ = ("name", "categorical", "levels", "regions", "learned_missing", "verbatim")
     NAME_FIELD_NUMBER: _ClassVar[int]
     CATEGORICAL_FIELD_NUMBER: _ClassVar[int]
     LEVELS_FIELD_NUMBER: _ClassVar[int]
     REGIONS_FIELD_NUMBER: _ClassVar[int]
     LEARNED_MISSING_FIELD_NUMBER: _ClassVar[int]
+    VERBATIM_FIELD_NUMBER: _ClassVar[int]
     name: str
     categorical: bool
     levels: _containers.RepeatedCompositeFieldContainer[Scalar]
     regions: _containers.RepeatedScalarFieldContainer[str]
     learned_missing: bool
-    def __init__(self, name: _Optional[str] = ..., categorical: bool = ..., levels: _Optional[_Iterable[_Union[Scalar, _Mapping]]] = ..., regions: _Optional[_Iterable[str]] = ..., learned_missing: bool = ...) -> None: ...
+    verbatim: bool
+    def __init__(self, name: _Optional[str] = ..., categorical: bool = ..., levels: _Optional[_Iterable[_Union[Scalar, _Mapping]]] = ..., regions: _Optional[_Iterable[str]] = ..., learned_missing: bool = ..., verbatim: bool = ...) -> None: ...
 
 class GetInfoRequest(_message.Message):
     __slots__ = ()

@@ -11,17 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from calm_service.data.columns import TableLike
+from calm_service.definition.arrays import Floats
+from calm_service.definition.curve import Curve
+from calm_service.definition.rules import Condition, Interval, Leaf, LevelSet, Rule
+from calm_service.definition.schema import Feature
+from calm_service.definition.terms import FeatureTerms, ModelTerms
 from calm_service.errors import ModelError, quoted
 from calm_service.importers.check import Answers, level_positions, objects
 from calm_service.importers.surrogate import surrogate_curves
-from calm_service.model.arrays import Floats
-from calm_service.model.curve import Curve
-from calm_service.model.rules import Condition, Interval, Leaf, LevelSet, Rule
-from calm_service.model.schema import Feature
-from calm_service.model.summary import summarize
-from calm_service.model.terms import FeatureTerms, ModelTerms
-from calm_service.scoring.model import Model
-from calm_service.tables.columns import TableLike
+from calm_service.model import Model
 
 
 @dataclass(frozen=True)
@@ -78,9 +77,8 @@ class CalmAdditive:
             terms,
             schema,
             classes=(0, 1) if estimator.model_.task == "classification" else None,
-            summary=summarize(terms, schema, coded),
             target=None if target == "y" else target,
-        )
+        ).fitted_on(coded)
 
     def own_rows(self) -> dict[str, NDArray[Any]]:
         """The training rows."""
@@ -94,6 +92,7 @@ class CalmAdditive:
         return table
 
     def answers(self, X: TableLike, coded: Floats) -> Answers:
+        """Ask the estimator about the rows that it accepts, of those that are `coded`."""
         (rows,) = np.nonzero(np.isfinite(coded).all(axis=1))
         if not len(rows):
             raise ValueError("every row has a missing, infinite or unseen value")

@@ -8,12 +8,12 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from calm_service.data.coding import encode
+from calm_service.data.columns import TableLike
+from calm_service.definition.arrays import Floats
+from calm_service.definition.schema import Feature
 from calm_service.errors import InputError, InputWarning, ModelError, quoted
-from calm_service.model.arrays import Floats
-from calm_service.model.schema import Feature
-from calm_service.scoring.model import Model
-from calm_service.tables.coding import encode
-from calm_service.tables.columns import TableLike
+from calm_service.model import Model
 
 TOLERANCE = 1e-9
 
@@ -22,12 +22,12 @@ TOLERANCE = 1e-9
 class Answers:
     """What the original says of the `rows` that it accepts.
 
-    `outputs` are probabilities under the logit link, and scores otherwise.
+    `outputs` are its scores after the link: values, or probabilities.
     """
 
     rows: NDArray[np.intp]
     outputs: Floats
-    contributions: Floats | None
+    term_values: Floats | None
 
 
 class Original(Protocol):
@@ -45,7 +45,7 @@ class Original(Protocol):
 def check(original: Original, X: TableLike) -> None:
     """Raise a `ModelError` unless the two agree on `X`."""
     model = original.model
-    coded = encode(X, model.schema)
+    coded = encode(X, model.inputs)[:, : len(model.schema)]
     if not len(coded):
         raise InputError("the table to check on has no rows")
     try:
@@ -60,14 +60,16 @@ def check(original: Original, X: TableLike) -> None:
             stacklevel=4,
         )
 
-    ours = model.score_batch(X, contributions=True)
+    ours = model.score_batch(X, term_values=True)
     scale = float(np.abs(ours.score[theirs.rows]).max())
-    if theirs.contributions is not None and ours.contributions is not None:
-        scale = max(scale, float(np.abs(theirs.contributions).max()))
-        for j, name in enumerate(model.feature_names):
-            mine, wanted = ours.contributions[:, j], theirs.contributions[:, j]
+    if theirs.term_values is not None and ours.term_values is not None:
+        scale = max(scale, float(np.abs(theirs.term_values).max()))
+        for t, name in enumerate(model.term_names):
+            mine, wanted = ours.term_values[:, t], theirs.term_values[:, t]
             _compare(f"the term {quoted(name)}", theirs.rows, mine, wanted, scale)
-    if model.link == "logit" and ours.probability is not None:
+    if model.link == "log":
+        _compare("the prediction", theirs.rows, ours.prediction, theirs.outputs, theirs.outputs)
+    elif model.link != "identity" and ours.probability is not None:
         _compare("the probability", theirs.rows, ours.probability, theirs.outputs, 1.0)
     else:
         _compare("the score", theirs.rows, ours.score, theirs.outputs, scale)
@@ -85,8 +87,9 @@ def objects(values: Sequence[Any]) -> NDArray[np.object_]:
     return np.fromiter(values, dtype=object, count=len(values))
 
 
-def _compare(what: str, rows: NDArray[np.intp], ours: Floats, theirs: Floats, scale: float) -> None:
-    differs = ~(np.abs(ours[rows] - theirs) <= TOLERANCE * scale)
+def _compare(what: str, rows: NDArray[np.intp], ours: Floats, theirs: Floats, scale: Any) -> None:
+    agrees = np.abs(ours[rows] - theirs) <= TOLERANCE * scale
+    differs = ~np.asarray(agrees).reshape(len(rows), -1).all(axis=1)
     if differs.any():
         first = int(differs.argmax())
         raise ModelError(

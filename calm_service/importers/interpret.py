@@ -1,63 +1,104 @@
-"""Reading interpret's explainable boosting machines.
+"""Reading interpret's explainable boosting machines."""
 
-A term's scores are indexed by bin: the first is for a missing value, the last for an unseen one.
-"""
-
-import math
-from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from calm_service.data.coding import encode
+from calm_service.data.columns import TableLike
+from calm_service.definition.arrays import Floats
+from calm_service.definition.background import (
+    Background,
+    FeatureStatistics,
+    OutputStatistics,
+    PairStatistics,
+)
+from calm_service.definition.curve import Curve
+from calm_service.definition.provenance import Provenance
+from calm_service.definition.schema import Feature
+from calm_service.definition.summary import FeatureSummary, Summary
+from calm_service.definition.terms import FeatureTerms, ModelTerms, PairTerm
 from calm_service.errors import ModelError, quoted
 from calm_service.importers.check import Answers, level_positions, objects
-from calm_service.model.arrays import Floats
-from calm_service.model.curve import Curve
-from calm_service.model.schema import Feature, Level
-from calm_service.model.summary import FeatureSummary, Summary
-from calm_service.model.terms import FeatureTerms, ModelTerms
-from calm_service.scoring.model import Model
-from calm_service.tables.columns import TableLike
+from calm_service.importers.ebm_terms import (
+    EbmTerm,
+    axis_of,
+    bins_of,
+    feature_of,
+    is_used,
+    places_of,
+)
+from calm_service.importers.ebm_training import fit_settings, row_count, shows_init_score
+from calm_service.model import Model
 
+_LINKS: dict[str, Any] = {
+    "identity": "identity",
+    "log": "log",
+    "logit": "logit",
+    "mlogit": "softmax",
+}
 # A level that no model has, whether its levels are numbers or text.
 _UNSEEN = "-1.2345678e+123"
+# Drift is measured over the deciles, so they are among these.
+_QUANTILES = np.r_[0.005, np.arange(1, 30) / 30, 0.995]
 
 
 class Ebm:
-    """A fitted EBM, and our model of it."""
+    """A fitted EBM, and our model of it.
 
-    def __init__(self, ebm: Any) -> None:
-        _refuse_what_is_not_additive(ebm)
-        self._ebm = ebm
+    Parameters
+    ----------
+    ebm : estimator
+        It is read, and never changed.
+    offset, exposure : str or None
+        The inputs that make up its `init_score`, which is `offset + log(exposure)`.
+    """
+
+    def __init__(self, ebm: Any, offset: str | None, exposure: str | None) -> None:
+        _refuse_what_cannot_be_held(ebm, has_init_score=bool(offset or exposure))
+        self._ebm, self._offset, self._exposure = ebm, offset, exposure
         # An unused category has no levels left, so every value of it would be reported as unseen.
         kinds = enumerate(ebm.feature_types_in_)
-        self._columns = [c for c, kind in kinds if kind == "continuous" or _terms_of(ebm, c)]
-        schema = [_feature(ebm, column) for column in self._columns]
-        read = [_read(ebm, c, j, schema[j]) for j, c in enumerate(self._columns)]
-        rows = round(float(np.sum(ebm.bin_weights_[0]))) if ebm.bin_weights_ else 0
+        self._columns = [c for c, kind in kinds if kind == "continuous" or is_used(ebm, c)]
+        pairs = dict.fromkeys(tuple(sorted(f)) for f in ebm.term_features_ if len(f) == 2)
+        # In the order of our own terms: one for each feature, then the pairs.
+        self._terms = {
+            columns: EbmTerm.of(ebm, columns) for columns in [*zip(self._columns), *pairs]
+        }
+        self._features = {column: self._feature(column) for column in self._columns}
+        terms, statistics = zip(*map(self._output, range(np.size(ebm.intercept_))), strict=True)
+        summaries = tuple(map(self._summary, self._columns))
         self.model = Model(
-            ModelTerms(np.ravel(ebm.intercept_)[0], ebm.link_, [terms for terms, _ in read]),
-            schema,
-            classes=ebm.classes_ if ebm.link_ == "logit" else None,
-            summary=Summary(rows, tuple(summary for _, summary in read)),
+            terms,
+            self._features.values(),
+            classes=getattr(ebm, "classes_", None),
+            summary=Summary(row_count(ebm), summaries, Background(statistics)),
+            offset=offset,
+            exposure=exposure,
+            provenance=Provenance(settings=fit_settings(ebm), rows=row_count(ebm)),
         )
 
     def own_rows(self) -> dict[str, NDArray[Any]]:
         """Every level, every cut and the float below it, ±infinity, missing and unseen values."""
-        columns: list[NDArray[Any]] = []
-        for column in self._columns:
-            bins = _bins(self._ebm, column)
+        columns: dict[str, NDArray[Any]] = {}
+        for column, feature in self._features.items():
+            bins = bins_of(self._ebm, column)
             if isinstance(bins, dict):
-                columns.append(objects([*map(str, bins), None, _UNSEEN]))
+                columns[feature.name] = objects([*map(str, bins), None, _UNSEEN])
             else:
+                cuts = np.union1d(bins, bins_of(self._ebm, column, 2))
                 beyond = [0.0, np.nan, -np.inf, np.inf]
-                columns.append(np.concatenate([bins, np.nextafter(bins, -np.inf), beyond]))
-        rows = max(map(len, columns))
-        names = self.model.feature_names
-        return {name: np.resize(c, rows) for name, c in zip(names, columns, strict=True)}
+                columns[feature.name] = np.concatenate([cuts, np.nextafter(cuts, -np.inf), beyond])
+        for name in filter(None, (self._offset, self._exposure)):
+            columns[name] = np.array([0.5, 1.0, 2.0])
+        # Each column is shuffled on its own, so that the rows spread over a pair's cells.
+        rows, shuffler = max(map(len, columns.values())), np.random.default_rng(0)
+        return {name: shuffler.permutation(np.resize(c, rows)) for name, c in columns.items()}
 
     def answers(self, X: TableLike, coded: Floats) -> Answers:
+        """Ask the EBM about the table `X`, whose features our model reads as `coded`."""
         ebm, names = self._ebm, list(self.model.feature_names)
         # Where interpret can read the user's own table it does, so that the check also covers
         # how each side spells and matches levels.
@@ -66,114 +107,125 @@ class Ebm:
         else:
             table = np.full((len(coded), len(ebm.feature_names_in_)), None)
             for j, column in enumerate(self._columns):
-                table[:, column] = (
-                    X[:, j] if type(X) is np.ndarray else self._spelled(j, coded[:, j])
-                )
+                is_array = type(X) is np.ndarray
+                table[:, column] = X[:, j] if is_array else self._spelled(column, coded[:, j])
         by_term = ebm.eval_terms(table)
-        contributions = [by_term[:, _terms_of(ebm, c)].sum(axis=1) for c in self._columns]
-        outputs = ebm.predict_proba(table)[:, 1] if ebm.link_ == "logit" else ebm.predict(table)
-        return Answers(np.arange(len(coded)), outputs, np.column_stack(contributions))
+        term_values = [by_term[:, places_of(ebm, columns)].sum(axis=1) for columns in self._terms]
+        predict = ebm.predict if self.model.classes is None else ebm.predict_proba
+        outputs = predict(table, init_score=self._init_score(X))
+        if self.model.link == "logit":
+            outputs = outputs[:, 1]
+        return Answers(np.arange(len(coded)), outputs, np.stack(term_values, axis=1))
 
-    def _spelled(self, j: int, coded: Floats) -> NDArray[np.object_]:
-        bins = _bins(self._ebm, self._columns[j])
+    def _init_score(self, X: TableLike) -> Floats | None:
+        if not (self._offset or self._exposure):
+            return None
+        inputs = dict(zip(self.model.input_names, encode(X, self.model.inputs).T, strict=True))
+        offset, exposure = inputs.get(self._offset or "", 0), inputs.get(self._exposure or "", 1)
+        return np.asarray(offset + np.log(exposure))
+
+    def _spelled(self, column: int, coded: Floats) -> NDArray[np.object_]:
+        bins = bins_of(self._ebm, column)
         if not isinstance(bins, dict):
             return coded.astype(object)
-        spelled = objects([*map(str, bins), _UNSEEN])[level_positions(self.model.schema[j], coded)]
+        positions = level_positions(self._features[column], coded)
+        spelled = objects([*map(str, bins), _UNSEEN])[positions]
         spelled[np.isnan(coded)] = None
         return spelled
 
+    def _feature(self, column: int) -> Feature:
+        feature = feature_of(self._ebm, column)
+        # To an EBM, "" and "NA" are text like any other, and do not take its missing bin.
+        if feature.kind == "text" and self._shares(column)[1][0]:
+            return replace(feature, verbatim=True)
+        return feature
 
-def _refuse_what_is_not_additive(ebm: Any) -> None:
-    classes = getattr(ebm, "classes_", None)
-    if classes is not None and len(classes) != 2:
-        raise ModelError(f"cannot import a classifier of {len(classes)} classes: it must have two")
-    if ebm.link_ != ("identity" if classes is None else "logit"):
-        raise ModelError(f"cannot import the link {quoted(ebm.link_)}: only identity and logit")
-    terms = zip(ebm.term_names_, ebm.term_features_, strict=True)
-    if pairs := [name for name, features in terms if len(features) > 1]:
-        more = f" and {len(pairs) - 1} more" if len(pairs) > 1 else ""
+    def _shares(self, column: int) -> tuple[int, Floats]:
+        """How many sides the finest term on a column has, and the share of rows in its bins."""
+        for columns, term in self._terms.items():
+            if column in columns and term.shares.any():
+                others = tuple(side for side, c in enumerate(columns) if c != column)
+                return len(columns), term.shares.sum(axis=others)
+        return 1, self._terms[column,].shares
+
+    def _output(self, output: int) -> tuple[ModelTerms, OutputStatistics]:
+        """One output's terms, and their statistics over the training rows."""
+        features, pairs, feature_statistics, pair_statistics = [], [], [], []
+        for columns, term in self._terms.items():
+            scores = term.scores[..., output]
+            axes = [axis_of(self._ebm, c, self._features[c], len(columns)) for c in columns]
+            indexes = [self._columns.index(column) for column in columns]
+            if len(columns) == 2:
+                pairs.append(PairTerm((indexes[0], indexes[1]), (axes[0], axes[1]), scores))
+                pair_statistics.append(PairStatistics.of(pairs[-1], term.shares))
+                continue
+            bins = axes[0].y.astype(np.intp)
+            # A missing bin that held no row was not learned. As the average, it scores the same.
+            is_learned = self._shares(columns[0])[1][0] or not is_used(self._ebm, columns[0])
+            curve = Curve(
+                axes[0].x,
+                scores[bins],
+                axes[0].kind,
+                other=scores[-1],
+                spread=None if term.spread is None else term.spread[bins, output],
+                missing=scores[0] if is_learned else None,
+            )
+            features.append(FeatureTerms.unsplit(indexes[0], curve, average=scores[0]))
+            feature_statistics.append(FeatureStatistics(float(scores @ term.shares)))
+        intercept, link = np.ravel(self._ebm.intercept_)[output], _LINKS[self._ebm.link_]
+        return (
+            ModelTerms(intercept, link, features, tuple(pairs)),
+            OutputStatistics(tuple(feature_statistics), tuple(pair_statistics)),
+        )
+
+    def _summary(self, column: int) -> FeatureSummary:
+        term, (sides, shares) = self._terms[column,], self._shares(column)
+        bins = bins_of(self._ebm, column, sides)
+        if isinstance(bins, dict):
+            indexes = np.array(
+                [bins.get(level, len(shares) - 1) for level in bins_of(self._ebm, column)], np.intp
+            )
+            # Levels that the user grouped share a bin.
+            edges, histogram = np.empty(0), shares[indexes] / np.bincount(indexes)[indexes]
+        else:
+            edges, histogram = _histogram(bins, shares)
+            if len(bins) == 1 and self._ebm.feature_bounds_[column].tolist() == [0, 1]:
+                edges = np.array([0, *bins, 1])  # It may have been a boolean.
+        importance = np.mean(term.shares @ np.abs(term.scores - term.shares @ term.scores))
+        return FeatureSummary(float(importance), np.ones(1), edges, histogram, float(shares[0]))
+
+
+def _refuse_what_cannot_be_held(ebm: Any, *, has_init_score: bool) -> None:
+    if ebm.link_ == "monoclassification":
+        raise ModelError("cannot import a classifier of one class")
+    if ebm.link_ not in _LINKS:
+        raise ModelError(f"cannot import the link {quoted(ebm.link_)}: only {', '.join(_LINKS)}")
+    for name, features in zip(ebm.term_names_, ebm.term_features_, strict=True):
+        if len(features) > 2 or len(set(features)) < len(features):
+            raise ModelError(
+                f"cannot import the term {quoted(name)}: a term has one feature, or two that differ"
+            )
+    if shows_init_score(ebm) and not has_init_score:
         raise ModelError(
-            f"cannot import the pair term {quoted(pairs[0])}{more}: fit with interactions=0"
+            "this EBM's intercept is outside its targets' range, so its fit diverged or had an "
+            "init_score: name that column as the offset or, if it was the log of a column, name "
+            "that one as the exposure"
         )
 
 
-def _terms_of(ebm: Any, column: int) -> list[int]:
-    """An excluded feature has no term."""
-    return [t for t, (only,) in enumerate(ebm.term_features_) if only == column]
+def _histogram(cuts: Floats, shares: Floats) -> tuple[Floats, Floats]:
+    """The shares between a term's `cuts`, which are quantiles, joined into a few dozen bins.
 
-
-def _bins(ebm: Any, column: int) -> Any:
-    """A number's cuts, or each level's bin."""
-    return ebm.bins_[column][0] if _terms_of(ebm, column) else np.empty(0)
-
-
-def _feature(ebm: Any, column: int) -> Feature:
-    bins = _bins(ebm, column)
-    name = str(ebm.feature_names_in_[column])
-    return Feature(name, _levels(map(str, bins)) if isinstance(bins, dict) else None)
-
-
-def _levels(spellings: Iterable[str]) -> tuple[Level, ...]:
-    """The values behind interpret's levels, which it keeps as text.
-
-    Version 0.6 writes 1.0 and True as "1.0" and "True", and 0.7 writes both as "1".
-    What no number is written as, such as "007", was text.
+    The EBM's own histogram ends at single rows' values, and one outlier empties most of its bins.
     """
-    texts = tuple(spellings)
-    if texts and set(texts) <= {"False", "True"}:
-        return tuple(text == "True" for text in texts)
-    try:
-        numbers = tuple(map(float, texts))
-    except ValueError:
-        return texts
-    written_so = all(
-        math.isfinite(number) and text in (repr(number), str(int(number)))
-        for text, number in zip(texts, numbers, strict=True)
-    )
-    return numbers if written_so and len(set(numbers)) == len(numbers) else texts
-
-
-def _read(ebm: Any, column: int, j: int, feature: Feature) -> tuple[FeatureTerms, FeatureSummary]:
-    bins, terms = _bins(ebm, column), _terms_of(ebm, column)
-    size = max(bins.values(), default=0) + 2 if isinstance(bins, dict) else len(bins) + 3
-    scores = sum((ebm.term_scores_[t] for t in terms), np.zeros(size))
-    # A private EBM's weights are noisy, and can be negative.
-    weights = np.maximum(ebm.bin_weights_[terms[0]], 0) if terms else np.zeros(size)
-    shares = weights / (weights.sum() or 1)
-    deviations = ebm.standard_deviations_ if len(terms) == 1 else None
-    spread = deviations[terms[0]] if deviations is not None else None
-
-    if isinstance(bins, dict):
-        indexes = np.array(list(bins.values()), dtype=np.intp)
-        order = np.argsort(feature.codes)
-        x, taken = feature.codes[order], indexes[order]
-        # Levels that the user grouped share a bin.
-        edges, histogram = np.empty(0), shares[indexes] / np.bincount(indexes)[indexes]
-    else:
-        x, taken = bins, np.arange(1, size - 1)
-        edges, histogram = _histogram(ebm, column, shares)
-    curve = Curve(
-        x,
-        scores[taken],
-        "levels" if isinstance(bins, dict) else "step",
-        other=scores[-1],
-        spread=None if spread is None else spread[taken],
-        missing=scores[0] if weights[0] or not terms else None,
-    )
-    importance = float(np.abs(scores - scores @ shares) @ shares)
-    summary = FeatureSummary(importance, np.ones(1), edges, histogram, float(shares[0]))
-    # A missing bin that held no row was not learned. As the average, it still scores the same.
-    return FeatureTerms.unsplit(j, curve, average=scores[0]), summary
-
-
-def _histogram(ebm: Any, column: int, shares: Floats) -> tuple[Floats, Floats]:
-    """The EBM's own histogram of a number or, where it keeps none, the weights of its bins."""
-    edges = getattr(ebm, "histogram_edges_", None)
-    if edges is not None and edges[column] is not None and hasattr(ebm, "histogram_weights_"):
-        weights = ebm.histogram_weights_[column]
-        edges, shares = edges[column], weights / weights.sum()
-    else:
-        cuts, (low, high) = _bins(ebm, column), ebm.feature_bounds_[column]
-        edges = np.array([min([low, *cuts]), *cuts, max([high, *cuts])])
-    # Infinite or no training values leave nothing to draw.
-    return (edges, shares[1:-1]) if np.isfinite(edges).all() else (np.empty(0), np.empty(0))
+    if not len(cuts):
+        return np.empty(0), np.empty(0)
+    widths = np.diff(cuts)[[0, -1]] if len(cuts) > 1 else (1.0, 1.0)
+    edges = np.array([cuts[0] - widths[0], *cuts, cuts[-1] + widths[1]])
+    reached = np.cumsum([0, *shares[1:-1]])
+    kept = np.arange(len(edges))
+    if len(edges) > 2 * len(_QUANTILES):
+        kept = np.unique([0, *reached.searchsorted(_QUANTILES * reached[-1]), kept[-1]])
+    if not np.isfinite(edges).all():
+        return np.empty(0), np.empty(0)
+    return edges[kept], np.diff(reached[kept])

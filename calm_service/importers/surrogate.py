@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from calm_service.definition.curve import Curve
 from calm_service.errors import ModelError
-from calm_service.model.curve import Curve
 
 # Past its last bin an accumulated effect is flat up to here, and then takes that bin's slope.
 _ALE_RESUMES = 1e8

@@ -1,23 +1,27 @@
 """Where a job's results go, checked before any work is done."""
 
 import os
+import stat
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from calm_service.errors import InputError
-from calm_service.offline.writers import Form
-from calm_service.tables.files import format_of
-from calm_service.tables.options import TableOptions
-from calm_service.tables.sources import (
+from calm_service.files.addresses import is_uri, shown
+from calm_service.files.options import TableOptions
+from calm_service.files.sources import (
     EXTENSIONS,
     STANDARD_STREAM,
     UNSUPPORTED,
+    WORKBOOKS,
     Location,
     Source,
     split_name,
+    would_read,
 )
+from calm_service.files.table_input import format_of
+from calm_service.files.writers import Form
 
 
 @dataclass(frozen=True)
@@ -31,26 +35,28 @@ class Target:
     def named(cls, location: Location, format: str | None, verbatim: bool) -> "Target":
         name = checked_name(location)
         extension = split_name(name)[1]
-        if extension in UNSUPPORTED:
+        if extension in UNSUPPORTED + WORKBOOKS:
             raise InputError(f"{name}: {extension} files are not written: use .csv or .parquet")
         if Path(name).is_dir():
             raise InputError(f"{name}: this is a folder, and a file is needed")
         return cls(name, Form.of(name, format or EXTENSIONS.get(extension, "csv"), verbatim))
 
     @property
+    def is_standard(self) -> bool:
+        return self.name in (STANDARD_STREAM, "/dev/stdout")
+
+    @property
     def is_stream(self) -> bool:
         """Standard output, a pipe or a device, which is written to and never replaced."""
         path = Path(self.name)
-        if self.name in (STANDARD_STREAM, "/dev/stdout"):
-            return True
-        return path.exists() and not path.is_file()
+        return self.is_standard or (path.exists() and not path.is_file())
 
     @property
     def path(self) -> Path:
         return Path(self.name).resolve()
 
     def stream(self) -> int:
-        if self.name not in (STANDARD_STREAM, "/dev/stdout"):
+        if not self.is_standard:
             return os.open(self.name, os.O_WRONLY)
         sys.stdout.flush()
         return os.dup(sys.stdout.fileno())
@@ -58,13 +64,13 @@ class Target:
 
 def checked_name(location: Location) -> str:
     name = os.fspath(location)
-    if "://" in name:
-        raise InputError(f"{name}: results are written to a local path only")
+    if is_uri(name):
+        raise InputError(f"{shown(name)}: results are written to a local path only")
     return name
 
 
 def is_folder(output: Location, sources: Sequence[Source]) -> bool:
-    name = os.fspath(output)
+    name = checked_name(output)
     if name == STANDARD_STREAM:
         return False
     if name.endswith("/") or Path(name).exists():
@@ -87,21 +93,32 @@ def folder_targets(
             raise InputError("standard input needs a file for its results, not a folder")
         name = source.relative or Path(source.path).name
         stem, extension, _ = split_name(name)
-        wanted = format or format_of(source, options)
+        read = format_of(source, options)
+        wanted = format or {"delta": "parquet", "xlsx": "csv"}.get(read, read)
         if EXTENSIONS.get(extension) != wanted:
-            name = f"{stem if extension in EXTENSIONS else name}.{wanted}"
+            name = f"{stem if extension in (*EXTENSIONS, *WORKBOOKS) else name}.{wanted}"
         if (other := owners.setdefault(name, source)) is not source:
             raise InputError(f"{other.name} and {source.name} would both be written to {name}")
         targets.append(Target.named(Path(checked_name(folder), name), wanted, verbatim))
     return targets
 
 
-def check_apart(targets: Sequence[Target], inputs: Sequence[Location]) -> None:
-    """Refuse to write over an input, into an input's folder, or twice to one file."""
-    statuses = [os.fstat(0) if i == STANDARD_STREAM else _status(i) for i in inputs]
-    read = {(status.st_dev, status.st_ino) for status in statuses if status}
+def check_apart(
+    targets: Sequence[Target], sources: Sequence[Source], others: Sequence[Location]
+) -> None:
+    """Refuse to write over an input or one of `others`, among the inputs, or twice to one file."""
+    local = [source for source in sources if source.filesystem is None]
+    origins = {source.origin for source in local if source.relative is not None}
+    inputs: set[Location] = {*others, *(source.path for source in local)}
+    for source in local:
+        if Path(source.origin).is_dir():  # A folder below it may be a link to anywhere.
+            inputs.update(p for p in Path(source.path).parents if p.is_relative_to(source.origin))
+    read = {_identity(0 if path == STANDARD_STREAM else path) for path in inputs} - {None}
+    globs = [origin for origin in origins if not Path(origin).exists()]
     written = set()
     for target in targets:
+        if target.is_standard and _identity(1) in read:
+            raise InputError("standard output would overwrite an input")
         if target.is_stream and target.name != STANDARD_STREAM:
             continue
         if target.path in written:
@@ -110,13 +127,18 @@ def check_apart(targets: Sequence[Target], inputs: Sequence[Location]) -> None:
         if target.is_stream:
             continue
         for path in (target.path, *target.path.parents):
-            if (status := _status(path)) and (status.st_dev, status.st_ino) in read:
+            if _identity(path) in read:
                 what = "go into the input's folder" if path.is_dir() else "overwrite an input"
                 raise InputError(f"{target.name}: the output would {what}")
+        if any(would_read(glob, Path(target.name)) for glob in globs):
+            raise InputError(f"{target.name}: the output would match the input's pattern")
 
 
-def _status(path: Location) -> os.stat_result | None:
+def _identity(file: Location | int) -> tuple[int, int] | None:
+    """The same for every name of a file or a folder. A terminal or a pipe has none."""
     try:
-        return Path(path).stat()
+        status = os.stat(file)  # noqa: PTH116 (it may be a descriptor)
     except OSError:
         return None
+    is_stored = stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)
+    return (status.st_dev, status.st_ino) if is_stored else None

@@ -3,21 +3,25 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from calm_service.errors import ModelError, quoted
+from calm_service.files.addresses import is_uri, shown
+from calm_service.files.blocks import Selection
+from calm_service.files.options import FORMATS, Format, InputFormat, TableOptions, check_choice
+from calm_service.files.sources import Location, Source, find_sources
+from calm_service.files.table_input import TableInput
+from calm_service.model import Model, load
 from calm_service.offline import destination
 from calm_service.offline.destination import Target
-from calm_service.offline.job import Job
+from calm_service.offline.job import FileJob
 from calm_service.offline.pipeline import Pipeline
-from calm_service.offline.scorer import Request, Scorer
+from calm_service.offline.scorer import Scorer
 from calm_service.offline.summary import JobSummary
-from calm_service.scoring.model import Model, load
-from calm_service.scoring.scores import Direction
-from calm_service.tables.options import FORMATS, Format, TableOptions, check_choice
-from calm_service.tables.sources import Location, Source, find_sources
+from calm_service.scoring.scores import Direction, Options
 
 if TYPE_CHECKING:
     from calm_service.client import Client
@@ -30,6 +34,7 @@ def score_files(
     *,
     keep: Sequence[str] = (),
     contributions: bool = False,
+    term_values: bool = False,
     reasons: int = 0,
     direction: Direction = "up",
     strict: bool = False,
@@ -45,19 +50,49 @@ def score_files(
     names: Sequence[str] = (),
     no_header: bool = False,
     skip: int | None = None,
-    format: Format | None = None,
+    format: InputFormat | None = None,
+    missing: Sequence[str] = (),
+    sheet: str | None = None,
 ) -> JobSummary:
     """Score files, globs or folders, in order and in bounded memory, as `calm score` does.
 
-    `model` is a model or its file or, with a `client`, its name on the worker. `output` is a
-    file, or a folder that gets a file for each input. `progress` is called with the share done.
-    The other keywords are the command's flags.
+    Parameters
+    ----------
+    model : Model, str or Path
+        A model or its file or, with a `client`, its name on the worker.
+    input : str, Path or list of them
+        Files, globs, folders or URIs, or `-` for standard input.
+    output : str or Path
+        A file, `-` for standard output, or a folder that gets a file for each input.
+    keep : list of str
+        Columns to pass through unchanged.
+    contributions, term_values, reasons, direction, strict
+        As in `Model.score_batch`.
+    rejects : str or Path, optional
+        The file in which bad rows are set aside. Without it, a bad row stops the job.
+    verbatim : bool
+        Whether CSV cells that a spreadsheet would run go without an apostrophe.
+    output_format : {"csv", "parquet", "arrow", "jsonl"}, optional
+        If not as the output's extension says.
+    client : Client, optional
+        The worker that scores.
+    progress : callable, optional
+        Called with the share of the input that is done.
+    separator, decimal, thousands, encoding, names, no_header, skip, format, missing, sheet
+        How the input is written, as the command's flags of those names say it.
+
+    Returns
+    -------
+    JobSummary
+        What became of every row.
     """
     started = time.perf_counter()
-    options = TableOptions(separator, decimal, thousands, encoding, names, no_header, skip, format)
+    options = TableOptions(
+        separator, decimal, thousands, encoding, names, no_header, skip, format, missing, sheet
+    )
     check_choice("--output-format", output_format, FORMATS)
     keep = (keep,) if isinstance(keep, str) else tuple(dict.fromkeys(keep))
-    scorer = _scorer(model, client, Request(contributions, reasons, direction, strict))
+    scorer = _scorer(model, client, Options(contributions, term_values, reasons, direction, strict))
     scorer.output_schema(beside=keep)
 
     sources = find_sources(input)
@@ -67,18 +102,22 @@ def score_files(
     else:
         targets = [Target.named(output, output_format, verbatim)]
     aside = None if rejects is None else Target.named(rejects, None, verbatim)
-    inputs: list[Location]
-    inputs = [path for s in sources if s.filesystem is None for path in (s.origin, s.path)]
-    inputs += [] if isinstance(model, Model) else [model]
-    destination.check_apart([*targets, *([aside] if aside else [])], inputs)
+    others = [] if isinstance(model, Model) else [model]
+    destination.check_apart([*targets, *([aside] if aside else [])], sources, others)
 
-    pipeline = Pipeline(scorer, options, keep, set_aside=aside is not None)
-    job = Job(pipeline, sources, aside, _by_size(sources, progress or (lambda _: None)))
+    selection = Selection.of_features(scorer.inputs, (*keep, *scorer.input_names))
+    # A column that is kept has to come out in the type that it went in with.
+    levels = tuple(f.name for f in scorer.inputs if f.levels and f.name not in keep)
+    selection = replace(selection, inputs=scorer.input_names, extra=keep, repeating=levels)
+    pipeline = Pipeline(scorer, TableInput(sources, options, selection), aside is not None)
+    job = FileJob(pipeline, sources, aside, _by_size(sources, progress or (lambda _: None)))
     summary = job.to_folder(os.fspath(output), targets) if to_folder else job.to_file(targets[0])
     return summary + JobSummary(seconds=time.perf_counter() - started)
 
 
-def _scorer(model: Model | Location, client: "Client | None", request: Request) -> Scorer:
+def _scorer(model: Model | Location, client: "Client | None", request: Options) -> Scorer:
+    if not isinstance(model, Model) and is_uri(os.fspath(model)):
+        raise ModelError(f"{shown(model)}: a model is read from a local file only")
     if client is None:
         return Scorer.local(model if isinstance(model, Model) else load(model), request)
     if isinstance(model, Model):
@@ -88,7 +127,7 @@ def _scorer(model: Model | Location, client: "Client | None", request: Request) 
     if (
         name != path.name
         and path.is_file()
-        and load(path)._checksum() != client.describe(name).checksum
+        and load(path).checksum != client.describe(name).checksum
     ):
         raise ModelError(f"{path} is not what the worker serves: to use that, give {quoted(name)}")
     return Scorer.remote(client, name, request)

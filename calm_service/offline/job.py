@@ -8,24 +8,27 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from calm_service.errors import CalmError
+from calm_service.errors import CalmError, InputError, quoted
+from calm_service.files.blocks import Selection
+from calm_service.files.options import TableOptions
+from calm_service.files.reading import naming_file
+from calm_service.files.sources import Source, find_sources
+from calm_service.files.table_input import TableInput
+from calm_service.files.writers import Form, TableWriter, common_schema, open_writer
+from calm_service.format.file import atomic_write
 from calm_service.offline.destination import Target
-from calm_service.offline.manifest import Entry, publish, read_manifest
+from calm_service.offline.manifest import ManifestEntry, publish, read_manifest
 from calm_service.offline.pipeline import Pipeline
 from calm_service.offline.rejects import no_rejects
 from calm_service.offline.summary import JobSummary
 from calm_service.offline.workspace import Workspace, flush, open_workspace, part_key
-from calm_service.offline.writers import Form, TableWriter, open_writer
-from calm_service.storage.file import atomic_write
-from calm_service.tables.files import naming_file
-from calm_service.tables.sources import Source
 
 _PART = Form("arrow")
 _HIDDEN = ".calm-partial"
 
 
 @dataclass(frozen=True)
-class Job:
+class FileJob:
     pipeline: Pipeline
     sources: Sequence[Source]
     rejects: Target | None
@@ -33,7 +36,7 @@ class Job:
 
     def to_file(self, target: Target) -> JobSummary:
         if target.is_stream:
-            return self._in_one_go(target, target.stream())
+            return self._checked(self._in_one_go(target, target.stream()))
         hidden = target.path.with_name(f".{target.path.name}{_HIDDEN}")
         with _naming_output(target.name), open_workspace(hidden) as workspace:
             draft = workspace.rows("all")
@@ -42,6 +45,7 @@ class Job:
                 total = self._in_one_go(target, draft)
             else:
                 total = self._by_parts(target, workspace, draft)
+            self._checked(total, workspace)
             flush(draft)
             draft.replace(target.path)
         return total
@@ -54,23 +58,45 @@ class Job:
             hidden = folder / _HIDDEN
         with _naming_output(name), open_workspace(hidden) as workspace:
             before = read_manifest(folder, workspace)
+            paths = [folder / Path(target.name).relative_to(name) for target in targets]
+            for source, target, path in zip(self.sources, targets, paths, strict=True):
+                if (old := before.get(path)) and not old.is_from(source):
+                    raise InputError(
+                        f"{target.name} holds the results of {old.input or old.origin}, which "
+                        f"those of {source.name} would replace: remove it, or name another folder"
+                    )
+                if not old and path.exists() and not _holds_scores(path):
+                    raise InputError(
+                        f"{target.name} holds no scores, and those of {source.name} would "
+                        "replace it: remove it, or name another folder"
+                    )
             keys = [self._key(s, t.form) for s, t in zip(self.sources, targets, strict=True)]
             workspace.keep_only(set(keys))
             # Rejected rows are not kept with the output, so their file is scored again.
             standing = {(p, e.key): e.summary for p, e in before.items() if not e.summary.rejected}
             entries, total = {}, JobSummary()
-            for source, target, key in zip(self.sources, targets, keys, strict=True):
-                path = folder / Path(target.name).relative_to(name)
+            for source, target, path, key in zip(self.sources, targets, paths, keys, strict=True):
                 summary = self._part(
                     source, key, target.form, workspace, standing.get((path, key)), in_folder=True
                 )
-                entries[path] = Entry(source.origin, key, summary)
+                entries[path] = ManifestEntry(source.origin, key, summary, source.place)
                 total += summary
             with self._rejects_writer() as rejects:
                 for key in keys:
                     _copy(workspace.rejects(key), rejects)
+            self._checked(total, workspace)
             total += publish(folder, workspace, entries, before)
         return total + _escapes(rejects)
+
+    def _checked(self, total: JobSummary, workspace: Workspace | None = None) -> JobSummary:
+        """A job that scores nothing has failed, and leaves only its rejects."""
+        if self.rejects and total.rejected and not total.rows:
+            if workspace:
+                workspace.keep_only(set())
+            columns = ", ".join(map(quoted, total.rejected_by))
+            cause = f", for {columns}" if columns else ""
+            raise InputError(f"every row was rejected{cause}: {self.rejects.name} says why")
+        return total
 
     def _in_one_go(self, target: Target, file: Path | int) -> JobSummary:
         total = JobSummary()
@@ -94,6 +120,8 @@ class Job:
             _naming_output(target.name),
             open_writer(draft, target.form) as output,
         ):
+            schemas = [_schema(workspace.rows(key)) for key in keys]
+            output.write(pa.Table.from_batches([], common_schema(schemas)))
             for source, key in zip(self.sources, keys, strict=True):
                 with naming_file(source.name):
                     _copy(workspace.rows(key), output)
@@ -103,7 +131,9 @@ class Job:
     def _key(self, source: Source, form: Form) -> str:
         pipeline = self.pipeline
         model = (pipeline.scorer.identity, pipeline.scorer.request)
-        return part_key(source, (model, pipeline.options, pipeline.keep, bool(self.rejects), form))
+        return part_key(
+            source, (model, pipeline.input.options, pipeline.keep, bool(self.rejects), form)
+        )
 
     def _part(
         self,
@@ -141,8 +171,25 @@ class Job:
                 target.path.parent.mkdir(parents=True, exist_ok=True)
                 file = files.enter_context(atomic_write(target.path))
             writer = files.enter_context(open_writer(file, target.form))
-            writer.write(no_rejects(self.pipeline.selection.wanted))
+            writer.write(no_rejects(self.pipeline.input.selection.wanted))
             yield writer
+
+
+def _holds_scores(path: Path) -> bool:
+    """Whether a file that no manifest vouches for is a job's result, and can be made again."""
+    try:
+        sources = find_sources(path) if path.stat().st_size else []
+        table = TableInput(sources, TableOptions(), Selection(("prediction", "flags")))
+        for source in sources:
+            next(table.blocks(source))
+    except InputError as error:
+        return error.column is None  # A damaged result is no table at all.
+    return True
+
+
+def _schema(part: Path) -> pa.Schema:
+    with pa.OSFile(str(part)) as file:
+        return pa.ipc.open_file(file).schema
 
 
 def _copy(part: Path, writer: TableWriter | None) -> None:

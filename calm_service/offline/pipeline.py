@@ -1,6 +1,6 @@
 """One input file, read, scored and written at the same time."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -9,19 +9,18 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
+from calm_service.data.columns import folded
 from calm_service.errors import InputError
+from calm_service.files.blocks import BLANK, Block
+from calm_service.files.number_marks import as_written
+from calm_service.files.reading import naming_file
+from calm_service.files.sources import Source
+from calm_service.files.table_input import TableInput
+from calm_service.files.writers import TableWriter
 from calm_service.offline.rejects import rejects_table
 from calm_service.offline.scorer import Scorer
 from calm_service.offline.summary import JobSummary
-from calm_service.offline.writers import TableWriter
 from calm_service.scoring.scores import Scores
-from calm_service.tables.blocks import Block, Selection
-from calm_service.tables.coding import bad_rows
-from calm_service.tables.columns import folded
-from calm_service.tables.files import naming_file, read_blocks, word_names
-from calm_service.tables.number_marks import as_written
-from calm_service.tables.options import TableOptions
-from calm_service.tables.sources import Source
 
 _SCORING_THREADS = 2
 # Enough to keep the other stages busy while a row group is written. It bounds the memory.
@@ -39,17 +38,13 @@ class _Scored:
 @dataclass(frozen=True)
 class Pipeline:
     scorer: Scorer
-    options: TableOptions
-    keep: tuple[str, ...]
+    input: TableInput
     set_aside: bool
     """Whether a bad row is rejected, rather than the end of the job."""
 
     @property
-    def selection(self) -> Selection:
-        levels = [f.name for f in self.scorer.schema if f.levels and f.name not in self.keep]
-        names = self.scorer.input_names
-        words = word_names(self.scorer.schema, (*names, *self.keep))
-        return Selection(names, self.keep, words=words, repeating=tuple(levels))
+    def keep(self) -> tuple[str, ...]:
+        return self.input.selection.extra
 
     def run(
         self,
@@ -62,7 +57,7 @@ class Pipeline:
         # A column that the output's folders spell out would clash with a copy in the file.
         spelled = set(map(folded, source.partition)) if in_folder else set()
         hidden = [name for name in self.keep if folded(name) in spelled]
-        blocks = read_blocks(source, self.options, self.selection)
+        blocks = self.input.blocks(source)
         summary = JobSummary(files=1)
         with ThreadPoolExecutor(1) as reading, ThreadPoolExecutor(_SCORING_THREADS) as scoring:
             work = (scoring.submit(self._scored, source, block) for block in blocks)
@@ -73,9 +68,8 @@ class Pipeline:
                 with naming_file(source.name):
                     output.write(scored.table.drop_columns(hidden))
                 if rejects is not None and scored.errors:
-                    rejects.write(
-                        rejects_table(source, scored.block, scored.errors, self.selection.wanted)
-                    )
+                    names = self.input.selection.wanted
+                    rejects.write(rejects_table(source, scored.block, scored.errors, names))
                 summary += scored.summary
                 progress(source, scored.block.progress)
         return summary
@@ -86,9 +80,7 @@ class Pipeline:
         with naming_file(source.name, block.first_row):
             scores = None if errors else self._scores_unless_bad(inputs)
             if scores is None:
-                unlearned = self.scorer.unlearned if self.scorer.request.strict else None
-                found = bad_rows(inputs, self.scorer.schema, unlearned)
-                for error in found:
+                for error in self.scorer.bad_rows(inputs):
                     errors.setdefault(cast(int, error.row), as_written(error, block.cells, inputs))
                 if errors and not self.set_aside:
                     raise errors[min(errors)]
@@ -98,7 +90,9 @@ class Pipeline:
         summary = JobSummary(
             rows=len(scores),
             rejected=len(errors),
-            blank_rows=block.blank_rows,
+            rejected_by=Counter(e.column for e in errors.values() if e.column is not None),
+            left_out=+block.left_out,
+            blank_rows=block.left_out[BLANK],
             missing=scores.missing,
             unseen=scores.unseen,
         )

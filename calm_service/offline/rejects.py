@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from calm_service.data.text_arrays import text_array
 from calm_service.errors import InputError
-from calm_service.tables.blocks import Block
-from calm_service.tables.sources import Source
-from calm_service.tables.text_arrays import text_array
+from calm_service.files.blocks import Block
+from calm_service.files.pandas_columns import is_span, span_text
+from calm_service.files.sources import Source
 
 _DETAILS = ("reject_file", "reject_row", "reject_column", "reject_reason", "reject_text")
 
@@ -23,14 +24,17 @@ def rejects_table(
 ) -> pa.Table:
     rows = sorted(errors)
     cells = block.cells.select(names).take(rows)
+    columns = (span_text(c) if is_span(c.type) else c for c in cells.columns)
     details = [
         text_array([source.name] * len(rows)),
         pa.array([block.first_row + row + 1 for row in rows]),
         text_array([errors[row].column for row in rows]),
         text_array([errors[row].reason for row in rows]),
-        text_array([block.broken[row].text if row in block.broken else None for row in rows]),
+        text_array(
+            [block.broken[row].text or None if row in block.broken else None for row in rows]
+        ),
     ]
-    values = (text_array(list(map(_spelled, column))) for column in cells.columns)
+    values = (text_array(list(map(_spelled, column))) for column in columns)
     return pa.table([*details, *values], [*_DETAILS, *names])
 
 

@@ -8,9 +8,10 @@ from functools import lru_cache
 import pyarrow as pa
 
 from calm_service.errors import InputError
-from calm_service.offline.scorer import Request, Scorer
-from calm_service.scoring.model import Model, load
-from calm_service.tables.sources import Location
+from calm_service.files.sources import Location
+from calm_service.model import Model, load
+from calm_service.offline.scorer import Scorer
+from calm_service.scoring.scores import Options
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,10 @@ class ShippedModel:
     """Tasks unpickle this again and again, but a process compiles the model in it only once."""
 
     pickled: bytes
-    request: Request
+    request: Options
 
     @classmethod
-    def of(cls, model: Model | Location, request: Request) -> "ShippedModel":
+    def of(cls, model: Model | Location, request: Options) -> "ShippedModel":
         shipped = cls(pickle.dumps(model if isinstance(model, Model) else load(model)), request)
         shipped.scorer.output_schema(beside=())  # A wrong request fails now, and not in a task.
         return shipped

@@ -4,13 +4,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from calm_service.data.columns import match_names
 from calm_service.extras import needs_extra
-from calm_service.offline.scorer import Request
+from calm_service.files.sources import Location
+from calm_service.model import Model
 from calm_service.offline.shipped import ShippedModel
-from calm_service.scoring.model import Model
-from calm_service.scoring.scores import Direction
-from calm_service.tables.columns import match_names
-from calm_service.tables.sources import Location
+from calm_service.scoring.scores import Direction, Options
 
 with needs_extra("spark"):
     from pyspark.sql import DataFrame, functions
@@ -26,12 +25,25 @@ def score(
     model: Model | Location,
     *,
     contributions: bool = False,
+    term_values: bool = False,
     reasons: int = 0,
     direction: Direction = "up",
     strict: bool = False,
 ) -> DataFrame:
-    """`frame` with the score columns added. Only the model's inputs leave the JVM."""
-    shipped = ShippedModel.of(model, Request(contributions, reasons, direction, strict))
+    """`frame` with the score columns added. Only the model's inputs leave the JVM.
+
+    Parameters
+    ----------
+    frame : pyspark.sql.DataFrame
+        The rows to score.
+    model : Model, str or Path
+        A model or its file, which only the driver needs.
+    contributions, term_values, reasons, direction, strict
+        As in `Model.score_batch`.
+    """
+    shipped = ShippedModel.of(
+        model, Options(contributions, term_values, reasons, direction, strict)
+    )
     names = frame.columns
     inputs = [names[index] for index in match_names(names, shipped.scorer.input_names)]
     added = shipped.scorer.output_schema(beside=names)

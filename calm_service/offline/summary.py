@@ -10,10 +10,14 @@ class JobSummary:
     """Counts over the whole output, with those of files that an earlier run finished."""
 
     rows: int = 0
-    """Rows written. With `rejected`, they are all that were read."""
+    """Rows written. With `rejected` and `left_out`, they are all that were read."""
     rejected: int = 0
+    rejected_by: dict[str, int] = field(default_factory=dict)
+    """The rejected rows by the column at fault. Those that could not be split have none."""
+    left_out: dict[str, int] = field(default_factory=dict)
+    """Lines that were no rows of the table, by cause, such as "repeated headers"."""
     blank_rows: int = 0
-    """Rows with nothing in any cell, which were left out."""
+    """Those of `left_out` that held nothing."""
     escaped: int = 0
     """Cells that got an apostrophe, so that no spreadsheet runs them."""
     missing: dict[str, int] = field(default_factory=dict)
@@ -23,9 +27,9 @@ class JobSummary:
     """Files that an earlier run had finished."""
     resumed_rows: int = 0
     removed_files: int = 0
-    """Earlier results that were taken out of the output folder, or replaced by another input's."""
+    """Earlier results that were removed, since their input has one of another name."""
     other_files: int = 0
-    """Results of other inputs that the output folder holds too. No other count includes them."""
+    """Results of other or of archived inputs, in the output folder. No other count has them."""
     seconds: float = 0.0
 
     def __add__(self, other: "JobSummary") -> "JobSummary":

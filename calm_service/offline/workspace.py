@@ -17,8 +17,8 @@ from pathlib import Path
 
 import calm_service
 from calm_service.errors import CalmError
+from calm_service.files.sources import Source
 from calm_service.offline.summary import JobSummary
-from calm_service.tables.sources import Source
 
 
 def part_key(source: Source, settings: object) -> str:

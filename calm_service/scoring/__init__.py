@@ -1,1 +1,1 @@
-"""`Model`: columns go through the kernels and come out as `Scores`."""
+"""The Rust predictor's Python face, and `Scores`."""

@@ -1,14 +1,14 @@
-"""What scoring a batch gives."""
+"""What is asked of a batch, and what scoring it gives."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from calm_service.definition.arrays import Floats
+from calm_service.definition.inputs import MAX_FEATURES
 from calm_service.errors import InputError, quoted
-from calm_service.model.arrays import Floats
-from calm_service.model.definition import MAX_FEATURES
 
 Direction: TypeAlias = Literal["up", "down", "either"]
 
@@ -16,6 +16,16 @@ MISSING_FLAG = 1
 UNSEEN_FLAG = 2
 
 _DIRECTIONS = get_args(Direction)
+
+
+class Options(NamedTuple):
+    """The keywords of `Model.score_batch`."""
+
+    contributions: bool = False
+    term_values: bool = False
+    reasons: int = 0
+    direction: Direction = "up"
+    strict: bool = False
 
 
 def check_reasons(reasons: int, direction: str) -> None:
@@ -30,10 +40,19 @@ def check_reasons(reasons: int, direction: str) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Reasons:
-    """Each row's `k` largest contributions in one direction, largest first; all are (rows, k).
+    """Each row's `k` largest contributions in one direction, largest first.
 
-    `feature` indexes the model's features. `region` indexes that feature's curves, and is −1
-    for its fallback. Where fewer than `k` features push that way, `amount` changes sign.
+    Where fewer than `k` push that way, the last places are empty: their `feature` and `region` are
+    −1, and their `amount` is 0. Of many classes, they are the reasons for the predicted one.
+
+    Attributes
+    ----------
+    feature : array of shape (rows, k)
+        An index into the model's `reason_names`, which are its features unless it has groups.
+    region : array of shape (rows, k)
+        An index into that feature's curves, or −1 for its fallback and for a group.
+    amount : array of shape (rows, k)
+        The contribution.
     """
 
     feature: NDArray[np.int32]
@@ -43,29 +62,49 @@ class Reasons:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Scores:
-    """A batch's results, a row for each input row."""
+    """A batch's results, a row for each input row. Matrices are stored column by column.
+
+    Of many classes, `score`, `probability`, `contributions` and `term_values` have a further,
+    last axis for the class.
+
+    Attributes
+    ----------
+    prediction : array
+        The value, or the class label.
+    score : array
+        The raw sum, before any link or calibration.
+    probability : array or None
+        Of the positive class, calibrated where there is a calibrator. `None` for a regressor.
+    contributions : array of shape (rows, features) or None
+        On request, each feature's Shapley value.
+    term_values : array of shape (rows, terms) or None
+        On request, what each term reads on its curve or table.
+    reasons : Reasons or None
+        On request, the largest contributions.
+    flags : array
+        1 where the row had a missing value, plus 2 where it had an unseen level.
+    missing, unseen : dict of str to int
+        The count of missing values, and of unseen levels, for each input that had any.
+    digest : str
+        Which model scored the batch.
+    version : int or None
+        The served model's number in its worker's repository. `None` in process.
+    calibrator_revision : int
+        0 for the calibrator in the model's file, or for none. A worker counts up as it learns.
+    """
 
     prediction: NDArray[Any]
-    """The value, or the class label."""
     score: Floats
-    """The raw sum, before any link or calibration."""
     probability: Floats | None = None
-    """The positive class's, calibrated where there is a calibrator. `None` for a regressor."""
     contributions: Floats | None = None
-    """On request: (rows, features), stored column by column."""
+    term_values: Floats | None = None
     reasons: Reasons | None = None
     flags: NDArray[np.uint8]
-    """Bit 1 where the row had a missing value, bit 2 where it had an unseen level."""
     missing: dict[str, int] = field(default_factory=dict)
-    """The count of missing values, for each feature that had any."""
     unseen: dict[str, int] = field(default_factory=dict)
-    """The count of unseen levels, for each feature that had any."""
     digest: str
-    """Which model scored the batch."""
     version: int | None = None
-    """The served model's number in its worker's repository. `None` in process."""
     calibrator_revision: int = 0
-    """0 for the calibrator in the model's file, or for none; a worker counts up as it learns."""
 
     def __len__(self) -> int:
         return len(self.score)

@@ -10,74 +10,98 @@ import pyarrow as pa
 from google.protobuf.message import Message
 from grpc import StatusCode
 
+from calm_service.calibration.events import TWO_CLASSES_ONLY
+from calm_service.data.coding import problems
 from calm_service.errors import InputError, quoted
+from calm_service.feedback.errors import NotStored, StoreUnavailable
+from calm_service.feedback.ledger import LedgerKey
+from calm_service.feedback.store import Batch
 from calm_service.generated import feedback_pb2 as pb
-from calm_service.scoring.model import Model
-from calm_service.storage.feedback import Batch
-from calm_service.storage.feedback_errors import NotStored, StoreUnavailable
-from calm_service.storage.feedback_ledger import LedgerKey
-from calm_service.tables.coding import problems
-from calm_service.wire.feedback import MAX_EVENTS, read_batch, state_message, too_many_events
-from calm_service.wire.status import Refusal
-from calm_service.worker.admission import Call
+from calm_service.model import Model
+from calm_service.protocol.feedback import (
+    MAX_EVENTS,
+    read_batch,
+    receipt_message,
+    state_message,
+    too_many_events,
+)
+from calm_service.protocol.status import Refusal
+from calm_service.worker.backend import Handler, Service, parse
 from calm_service.worker.learning import Attached, Learning
+from calm_service.worker.logged_labels import LoggedLabels, teach_too
 from calm_service.worker.logs import log
-from calm_service.worker.rpc import Method, Service
-from calm_service.worker.security import Right
 
 _UNSEEN_NAMED = 10
-# What an event costs in memory while it is learned, beyond its share of the request.
-_EVENT_BYTES = 400
+_UNDATED = "no decided_at was sent, so new events wait for the whole label window from now"
 
 
-def feedback_service(learning: Learning) -> Service:
-    calls = _Calls(learning)
-    # Threads of its own, so that a database that hangs takes none from scoring.
+def feedback_service(learning: Learning, logged: LoggedLabels | None = None) -> Service:
+    """The calls that teach and operate the calibrators of `learning`."""
+    calls = _Calls(learning, logged)
+    # A request is decoded only in its turn, so these few threads also bound the memory for that.
     threads = ThreadPoolExecutor(4, "feedback")
 
-    def method(answer: Callable[[Any], Message], right: Right) -> Method:
-        async def handle(request: Any, call: Call) -> Message:
-            events = len(getattr(request, "ids", ()))
-            if events > MAX_EVENTS:
-                raise Refusal(StatusCode.RESOURCE_EXHAUSTED, too_many_events(events))
-            call.hold(call.received + events * _EVENT_BYTES)
+    def handler(answer: Callable[[Any], Message], kind: type[Message]) -> Handler:
+        def run(data: bytes) -> Message:
+            request = parse(kind, data)
             try:
-                return await asyncio.wrap_future(threads.submit(answer, request))
+                return answer(request)
             except StoreUnavailable as error:
                 # The cause names hosts and paths, so only the log has it.
-                learning.report(str(error))
+                learning.trouble.report(str(error))
                 raise Refusal(StatusCode.UNAVAILABLE, "the feedback store is unavailable") from None
             except NotStored as error:
                 raise calls.not_stored(request, error) from None
 
-        return Method(handle, right)
+        return lambda data: asyncio.wrap_future(threads.submit(run, data))
 
-    methods = {
-        "Feedback": method(calls.feedback, "feedback"),
-        "FeedbackStream": method(calls.feedback, "feedback"),
-        "GetState": method(calls.state, "admin"),
-        "Freeze": method(calls.freeze, "admin"),
-        "Release": method(calls.release, "admin"),
-        "Reset": method(calls.reset, "admin"),
-        "Export": method(calls.export, "admin"),
+    handlers = {
+        "Feedback": handler(calls.feedback, pb.FeedbackRequest),
+        "FeedbackStream": handler(calls.feedback, pb.FeedbackRequest),
+        "GetState": handler(calls.state, pb.CalibrationRequest),
+        "Freeze": handler(calls.freeze, pb.CalibrationRequest),
+        "Release": handler(calls.release, pb.CalibrationRequest),
+        "Accept": handler(calls.accept, pb.CalibrationRequest),
+        "Discard": handler(calls.discard, pb.CalibrationRequest),
+        "Reset": handler(calls.reset, pb.CalibrationRequest),
+        "Export": handler(calls.export, pb.CalibrationRequest),
     }
-    return Service(pb.DESCRIPTOR.services_by_name["Calibration"], methods)
+    return Service("calm.v1.Calibration", handlers)
 
 
 class _Calls:
     """Each of these blocks."""
 
-    def __init__(self, learning: Learning) -> None:
+    def __init__(self, learning: Learning, logged: LoggedLabels | None) -> None:
+        self._logged = logged
         self._learning = learning
         self._store = learning.store
 
     def feedback(self, request: pb.FeedbackRequest) -> pb.FeedbackResponse:
+        if len(request.ids) > MAX_EVENTS:
+            raise Refusal(StatusCode.RESOURCE_EXHAUSTED, too_many_events(len(request.ids)))
+        named = self._learning.versions(request.model)
+        links = {a.model.link for a in named if request.digest in ("", a.key.digest)}
+        if links and links <= {"log", "softmax"}:
+            reason = f"{quoted(request.model)} does not learn from feedback: {TWO_CLASSES_ONLY}"
+            raise Refusal(StatusCode.FAILED_PRECONDITION, reason)
+        if not request.digest and self._logged:
+            return self._logged.feedback(request)
         if not request.digest:
-            raise InputError("feedback needs the digest of the model that gave its logits")
+            raise InputError(
+                "feedback needs the digest of the model that gave its logits, since this worker "
+                "has no --decision-log to look ids up in"
+            )
         key, batch = self._key(request), read_batch(request)
-        served = (a for a in self._learning.versions(key.model) if a.key == key)
-        warning = _doubt(attached, batch) if (attached := next(served, None)) else None
-        return pb.FeedbackResponse(**vars(self._store.add(key, batch)), warning=warning)
+        learners = self._learning.learners_of(key.model, key.digest)
+        warnings = [_doubt(learners[0], batch)] if learners else []
+        if self._store.label_window and batch.ids and batch.decided_at is None:
+            warnings.append(_UNDATED)
+        receipt = self._store.add(key, batch)
+        for other in learners[1:]:
+            if other.model.calibrate_by in (None, learners[0].model.calibrate_by):
+                warnings.append(teach_too(self._store, other, batch))
+        return receipt_message(receipt, "; ".join(filter(None, warnings)))
 
     def state(self, request: pb.CalibrationRequest) -> pb.CalibrationState:
         return state_message(self._store.status(self._key(request), _revision(request)))
@@ -91,10 +115,23 @@ class _Calls:
         self._store.release(key := self._key(request))
         return self._changed(key, "calibration released")
 
+    def accept(self, request: pb.CalibrationRequest) -> pb.CalibrationState:
+        _refuse_revision(request)
+        for key in self._keys(request):
+            self._store.accept(key, _hold(request))
+        return self._changed(self._key(request), "held feedback accepted")
+
+    def discard(self, request: pb.CalibrationRequest) -> pb.CalibrationState:
+        _refuse_revision(request)
+        for key in self._keys(request):
+            self._store.discard(key, _hold(request))
+        return self._changed(self._key(request), "held feedback discarded")
+
     def reset(self, request: pb.CalibrationRequest) -> pb.CalibrationState:
         _refuse_revision(request)
-        self._store.reset(key := self._key(request))
-        return self._changed(key, "calibration reset")
+        for key in self._keys(request):
+            self._store.reset(key, waiting=request.waiting)
+        return self._changed(self._key(request), "calibration reset")
 
     def export(self, request: pb.CalibrationRequest) -> pb.ExportResponse:
         key = self._key(request)
@@ -104,20 +141,21 @@ class _Calls:
             model = served[0].with_calibrator(revision.calibrator, revision.category_column)
         else:
             model = Model.of_logits(revision.calibrator, source=key.digest)
-        return pb.ExportResponse(file=model._to_bytes(), revision=revision.number)
+        return pb.ExportResponse(file=model.to_bytes(), revision=revision.number)
 
     def not_stored(self, request: Any, error: NotStored) -> Refusal:
         key = self._key(request)
         versions = self._learning.versions(key.model)
-        if key.origin is None and any(a.key == key for a in versions):
+        none_learn = versions and all(a.key.origin is None for a in versions)
+        if none_learn or (key.origin is None and any(a.key == key for a in versions)):
             return Refusal(
                 StatusCode.FAILED_PRECONDITION,
                 f"{quoted(key.model)} does not learn from feedback: give it a "
                 "StreamingCalibrator, as calm calibrate --method streaming does",
             )
         if versions and all(a.key.digest != key.digest for a in versions):
-            newest = versions[0].key.digest
-            return Refusal(StatusCode.NOT_FOUND, f"{error}; the newest version's is {newest}")
+            live = versions[0].key.digest
+            return Refusal(StatusCode.NOT_FOUND, f"{error}; the live version's is {live}")
         return Refusal(StatusCode.NOT_FOUND, str(error))
 
     def _key(self, request: pb.FeedbackRequest | pb.CalibrationRequest) -> LedgerKey:
@@ -128,8 +166,14 @@ class _Calls:
             )
             raise Refusal(StatusCode.NOT_FOUND, reason)
         wanted = LedgerKey(request.model, request.digest or versions[0].key.digest)
-        learners = (a.key for a in versions if a.key.digest == wanted.digest and a.key.origin)
-        return next(learners, wanted)
+        learners = self._learning.learners_of(wanted.model, wanted.digest)
+        return learners[0].key if learners else wanted
+
+    def _keys(self, request: pb.CalibrationRequest) -> list[LedgerKey]:
+        """Calibrators of one digest get the same feedback, but number their holds apart."""
+        key = self._key(request)
+        learners = self._learning.learners_of(key.model, key.digest)
+        return [key] if request.HasField("hold") or not learners else [a.key for a in learners]
 
     def _changed(self, key: LedgerKey, event: str) -> pb.CalibrationState:
         self._learning.refresh()
@@ -159,6 +203,10 @@ def _revision(request: pb.CalibrationRequest) -> int | None:
     return request.revision if request.HasField("revision") else None
 
 
+def _hold(request: pb.CalibrationRequest) -> int | None:
+    return request.hold if request.HasField("hold") else None
+
+
 def _refuse_revision(request: pb.CalibrationRequest) -> None:
     if request.HasField("revision"):
-        raise InputError("Release and Reset take no revision")
+        raise InputError("Release, Accept, Discard and Reset take no revision")

@@ -4,44 +4,33 @@ import hashlib
 import logging
 import threading
 import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
 
 from calm_service.calibration.streaming import StreamingCalibrator
+from calm_service.definition.schema import Feature
 from calm_service.errors import CalmError
-from calm_service.model.schema import Feature
-from calm_service.scoring.model import Model
-from calm_service.storage.calibrators import histograms_message
-from calm_service.storage.feedback import FeedbackStore, is_due
-from calm_service.storage.feedback_errors import StoreUnavailable, StoreUnusable
-from calm_service.storage.feedback_ledger import Ledger, LedgerKey
-from calm_service.worker.logs import log
+from calm_service.feedback.errors import StoreUnavailable, StoreUnusable
+from calm_service.feedback.last_served import LastServed
+from calm_service.feedback.ledger import Ledger, LedgerKey
+from calm_service.feedback.location import DefaultStore
+from calm_service.feedback.store import FeedbackStore, has_due_events, is_due
+from calm_service.format.calibrators import histograms_message
+from calm_service.model import Model
+from calm_service.worker.logs import Trouble, log
+from calm_service.worker.settings import LearningSettings
 
 _POLL_SECONDS = 0.2
 _TIDY_SECONDS = 60
 _UNCONFIRMED = (
     "the feedback store has not answered since this model was loaded, so its probabilities are "
-    "those of revision 0, which may not be the revision to serve"
+    "those of the revision that this machine last served, which may not be the latest"
 )
-
-
-@dataclass(frozen=True)
-class LearningSettings:
-    state: str = "calm-state.sqlite"
-    """A file's path or a PostgreSQL URL, which may hold a password."""
-    window: int = 1_000_000
-    refit_seconds: float = 1.0
-    keep_days: float = 7.0
-
-
-class Losses(NamedTuple):
-    """Sums over all of a model's feedback, the same in every process that shares the store."""
-
-    name: str
-    digest: str
-    weight: float
-    loss_before: float
-    loss_after: float
+_UNKNOWN_REVISION = (
+    "the feedback store is unavailable, so the calibrator's revision to serve is not known"
+)
 
 
 @dataclass(eq=False)
@@ -56,6 +45,8 @@ class Attached:
     """As the store last had it."""
     connection: int = 0
     """The store's, when `current` was read."""
+    logged_held: int = 0
+    """How many events were held when the log last said so."""
 
     @property
     def category_feature(self) -> Feature | None:
@@ -65,14 +56,20 @@ class Attached:
 
 
 class Learning:
-    """Scoring reads one attribute, which a background thread replaces: it never waits."""
+    """A background thread follows the store, and calls `on_change` after each look at it."""
 
-    def __init__(self, settings: LearningSettings) -> None:
-        self.store = FeedbackStore(settings.state, settings.window)
+    def __init__(self, settings: LearningSettings, paths: Iterable[Path] = ()) -> None:
+        """`paths` are those of the served models, by which the default store is found."""
+        state = DefaultStore(paths) if settings.state is None else settings.state
+        self.store = FeedbackStore(state, settings.window, settings.label_window)
+        self.on_change: Callable[[], None] = lambda: None
+        self.live_version: Callable[[str], int | None] = lambda name: None
+        self.trouble = Trouble(
+            "calibration is not being updated", "calibration is being updated again"
+        )
         self._settings = settings
         self._attached: dict[tuple[str, int], Attached] = {}
         self._following = threading.Lock()
-        self._problem: str | None = None
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="learning", daemon=True)
         self._thread.start()
@@ -83,16 +80,22 @@ class Learning:
         self.store.close()
 
     def attach(self, name: str, version: int, model: Model) -> None:
-        """Call this before `model` is served. A store that is only down is no error."""
-        attached = Attached(version, model, LedgerKey(name, model.digest, _origin(model)), model)
+        """Call this before `model` is served.
+
+        While the store is down, this raises `StoreUnavailable` unless the revision that was last
+        served here is at hand.
+        """
+        attached = Attached(version, model, ledger_key(name, model), model)
         if attached.key.origin is not None:
             try:
                 self._follow(attached, None)
             except StoreUnusable:
                 raise
             except StoreUnavailable as error:
-                self.report(str(error))
-                self._inherit(attached)
+                self.trouble.report(str(error))
+                if not self._carry_on(attached):
+                    # The cause names hosts and paths, so only the log has it.
+                    raise StoreUnavailable(_UNKNOWN_REVISION) from None
         self._attached[name, id(model)] = attached
 
     def detach(self, name: str, model: Model) -> None:
@@ -109,21 +112,36 @@ class Learning:
         return _UNCONFIRMED if attached and attached.key.origin and not attached.ledger else ""
 
     def versions(self, name: str) -> list[Attached]:
-        """The newest first."""
+        """The live one of a route first, and then from the newest."""
         found = [a for a in reversed(list(self._attached.values())) if a.key.model == name]
-        return sorted(found, key=lambda attached: -attached.version)
+        live = self.live_version(name)
+        return sorted(found, key=lambda attached: (attached.version != live, -attached.version))
 
-    def losses(self) -> list[Losses]:
-        learners = sorted(self._learners(), key=lambda attached: attached.version)
-        newest = {a.key[:2]: a.ledger for a in learners if a.ledger is not None}
-        return [Losses(*key, s.weight, s.loss_before, s.loss_after) for key, s in newest.items()]
+    def learners_of(self, name: str, digest: str) -> list[Attached]:
+        """A version for each calibrator that learns from that digest's logits, in that order."""
+        learners: dict[LedgerKey, Attached] = {}
+        for attached in self.versions(name):
+            if attached.key.digest == digest and attached.key.origin:
+                learners.setdefault(attached.key, attached)
+        return list(learners.values())
+
+    def ledgers(self) -> dict[str, list[Ledger]]:
+        """By name, those of the served models as the store last had them, the live one first."""
+        found: dict[str, dict[int, Ledger]] = {}
+        for name in {attached.key.model for attached in self._learners()}:
+            for ledger in filter(None, (attached.ledger for attached in self.versions(name))):
+                found.setdefault(name, {}).setdefault(ledger.id, ledger)
+        return {name: list(ledgers.values()) for name, ledgers in found.items()}
 
     def refresh(self) -> None:
         """Serve what the store says to."""
         with self._following:
             ledgers = {ledger.key: ledger for ledger in self.store.ledgers()}
-            for attached in self._learners():
-                self._follow(attached, ledgers.get(attached.key))
+            try:
+                for attached in self._learners():
+                    self._follow(attached, ledgers.get(attached.key))
+            finally:
+                self.on_change()
 
     def _learners(self) -> list[Attached]:
         return [a for a in list(self._attached.values()) if a.key.origin is not None]
@@ -132,21 +150,56 @@ class Learning:
         model = attached.model
         if ledger is None:
             ledger = self.store.attach(attached.key, _start(attached), model.calibrate_by)
+            self._announce(ledger)
         # After a restore or a failover, the same number may name another fit.
         connection = self.store.connections
         is_stale = connection != attached.connection
+        before = attached.current
         if ledger.served == 0:
             attached.current = model
         elif is_stale or ledger.served != attached.current.calibrator_revision:
             calibrator = self.store.revision(ledger.key, ledger.served).calibrator
-            attached.current = model._revised(calibrator, model.calibrate_by, ledger.served)
+            attached.current = model.revised(calibrator, ledger.served)
+        if attached.ledger is None or attached.current is not before:
+            # Without a copy, a start while the store is down only has to wait for it.
+            with suppress(OSError):
+                self._last_served(attached).write(ledger.served, attached.current.calibrator)
         attached.ledger, attached.connection = ledger, connection
 
-    def _inherit(self, attached: Attached) -> None:
-        """A file that is only loaded anew keeps its revision while the store is down."""
+    def _log_holds(self, attached: Attached) -> None:
+        """Log when events are first held, each time that they double, and when none are left."""
+        held = attached.ledger.held if attached.ledger else 0
+        where = {"model": attached.key.model, "digest": attached.key.digest}
+        if held > 2 * attached.logged_held:
+            reasons = [hold.reason for hold in self.store.status(attached.key).holds]
+            log("feedback is held", logging.WARNING, events=held, reasons=reasons[:10], **where)
+            attached.logged_held = held
+        elif attached.logged_held and not held:
+            log("no feedback is held", logging.INFO, **where)
+            attached.logged_held = 0
+
+    def _announce(self, ledger: Ledger) -> None:
+        """Log where a model's feedback is kept, and whether earlier feedback is set aside."""
+        where = {"model": ledger.model, "digest": ledger.digest, "store": self.store.name}
+        log("learning from feedback", logging.INFO, events=ledger.events, **where)
+        earlier = sum(other.events for other in self.store.ledgers() if other.model == ledger.model)
+        if earlier and not ledger.events:
+            log("calibration starts afresh", logging.WARNING, events_set_aside=earlier, **where)
+
+    def _carry_on(self, attached: Attached) -> bool:
+        """Take the revision that is being served, or was last served here, if there is one."""
         for other in self._learners():
             if other.key == attached.key:
                 attached.current, attached.ledger = other.current, other.ledger
+                return True
+        if (kept := self._last_served(attached).read()) is None:
+            return False
+        number, calibrator = kept
+        attached.current = attached.model.revised(calibrator, number) if number else attached.model
+        return True
+
+    def _last_served(self, attached: Attached) -> LastServed:
+        return LastServed(self.store.identity, attached.key)
 
     def _run(self) -> None:
         tidy_at = 0.0
@@ -156,6 +209,10 @@ class Learning:
             try:
                 # This comes first, since it works on a disk that is too full for a refit.
                 self.refresh()
+                for attached in self._learners():
+                    self._log_holds(attached)
+                for ledger in filter(has_due_events, self.store.ledgers()):
+                    self.store.take_due(ledger.key)
                 for ledger in filter(is_due, self.store.ledgers()):
                     self.store.refit(ledger.key, self._settings.refit_seconds)
                     self.refresh()
@@ -163,18 +220,15 @@ class Learning:
                     served = {attached.key for attached in self._learners()}
                     self.store.tidy(served, self._settings.keep_days * 86_400)
                     tidy_at = time.monotonic() + _TIDY_SECONDS
-                self.report(None)
+                self.trouble.report(None)
             # Were this thread to end, calibration would go stale with nobody told.
             except Exception as error:
-                self.report(str(error) if isinstance(error, CalmError) else repr(error))
+                self.trouble.report(str(error) if isinstance(error, CalmError) else repr(error))
 
-    def report(self, problem: str | None) -> None:
-        """Log a change in the store's health."""
-        if problem is not None and problem != self._problem:
-            log("calibration is not being updated", logging.ERROR, problem=problem)
-        elif problem is None and self._problem is not None:
-            log("calibration is being updated again")
-        self._problem = problem
+
+def ledger_key(name: str, model: Model) -> LedgerKey:
+    """Where the feedback of a model is filed. `model` is as it is in its file."""
+    return LedgerKey(name, model.digest, _origin(model))
 
 
 def _origin(model: Model) -> str | None:
@@ -190,6 +244,7 @@ def _start(attached: Attached) -> StreamingCalibrator:
     """The file's calibrator. Feedback comes as text, so a feature's levels tell it their type."""
     start: StreamingCalibrator = attached.model.calibrator
     levels = feature.levels if (feature := attached.category_feature) else None
-    if levels and not start._categories.levels and len(levels) < start.max_categories:
-        start._admit(start._categories.followed_by(levels))
+    known = start.histograms.categories
+    if levels and not known.levels and len(levels) < start.max_categories:
+        start.histograms.admit(known.followed_by(levels))
     return start

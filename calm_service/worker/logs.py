@@ -13,6 +13,22 @@ def log(event: str, level: int = logging.INFO, **fields: object) -> None:
     _log.log(level, event, extra={"fields": fields})
 
 
+class Trouble:
+    """Logs a repeated chore's problem only when it changes, and once when the chore works again."""
+
+    def __init__(self, failing: str, recovered: str, **fields: object) -> None:
+        self.problem: str | None = None
+        self._failing, self._recovered, self._fields = failing, recovered, fields
+
+    def report(self, problem: str | None) -> None:
+        """Say how the latest try went. `None` is well."""
+        if problem is not None and problem != self.problem:
+            log(self._failing, logging.ERROR, **self._fields, problem=problem)
+        elif problem is None and self.problem is not None:
+            log(self._recovered)
+        self.problem = problem
+
+
 def start_logging(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter())

@@ -2,7 +2,6 @@
 
 import ipaddress
 import socket
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -24,45 +23,39 @@ def resolve(address: str) -> tuple[socket.AddressFamily, Any]:
 
 
 def is_loopback(address: str) -> bool:
+    """Whether only this machine can reach `address`."""
     return ipaddress.ip_address(resolve(address)[1][0]).is_loopback
 
 
 def address_of(bound: socket.socket) -> str:
+    """The `HOST:PORT` of a `bound` socket."""
     host, port = bound.getsockname()[:2]
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 @contextmanager
-def explained(address: str) -> Iterator[None]:
-    """Name the address in a failure to bind it."""
+def reserved(address: str) -> Iterator[socket.socket]:
+    """A socket that is bound to `address`, and takes no connection yet."""
+    family, where = resolve(address)
+    with socket.socket(family) as port:
+        with _explained(address):
+            port.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            port.bind(where)
+        yield port
+
+
+@contextmanager
+def listening(port: socket.socket) -> Iterator[None]:
+    """Open a reserved `port`, for the block to hand over. Our own hold on it ends with that."""
+    with port:
+        with _explained(address_of(port)):
+            port.listen(socket.SOMAXCONN)
+        yield
+
+
+@contextmanager
+def _explained(address: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise CalmError(f"cannot listen on {address}: {error.strerror}") from None
-
-
-def is_shared(workers: int) -> bool:
-    """Whether gRPC binds with SO_REUSEPORT, which lets any later gRPC server take half the calls.
-
-    Only on Linux can it bind a reserved port without.
-    """
-    return workers > 1 or sys.platform != "linux"
-
-
-@contextmanager
-def reserved(address: str, workers: int) -> Iterator[str]:
-    """Keep a free port for our own processes, and give its address.
-
-    SO_REUSEPORT shares a taken port in silence. This socket binds without it, so it fails then;
-    and it never listens, so it takes no connection.
-    """
-    family, where = resolve(address)
-    with socket.socket(family) as holder:
-        with explained(address):
-            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            holder.bind(where)
-        if is_shared(workers):
-            # From here on only a socket with SO_REUSEPORT may join, even while none listens.
-            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
-            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
-        yield address_of(holder)

@@ -124,7 +124,11 @@ ROWS = st.tuples(LOGITS, st.sampled_from([0, 1, 0.3]), st.sampled_from("abc"))
 @settings(max_examples=80)
 @given(rows=st.lists(ROWS, min_size=1, max_size=8), times=st.sampled_from([1, 300]))
 def test_huge_logits_one_class_and_one_row_give_finite_answers(kind, rows, times):
-    fit = kind().fit(*zip(*rows * times, strict=True))
+    try:
+        fit = kind().fit(*zip(*rows * times, strict=True))
+    except InputError as error:
+        assert "needs both outcomes" in str(error) and len({row[1] for row in rows}) == 1
+        return
     probabilities = fit.transform([-1e6, 0, 1e6] * 4, list("aaabbbcccddd"))
     assert ((probabilities >= 0) & (probabilities <= 1)).all()
 

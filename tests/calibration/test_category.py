@@ -5,9 +5,9 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks.calibration_quality import generated, mmlu
+from benchmarks.calibration_quality import few_categories_harm, generated, mmlu
 from benchmarks.calibration_settings import BALANCED, RARE, World, platt, sigmoid
-from calm_service import CategoryCalibrator, ModelError, _kernels
+from calm_service import CategoryCalibrator, InputError, ModelError, StreamingCalibrator, _kernels
 from calm_service.calibration.metrics import log_loss
 
 
@@ -81,7 +81,20 @@ def test_fits_have_the_same_bits_on_every_back_end_and_thread_count():
     assert len(outputs) == 1
 
 
-@pytest.mark.parametrize("rows", [50, 100, 10_000])
-def test_labels_that_are_all_of_one_class_move_the_pooled_line(rows):
-    logits = np.linspace(-1, 1, rows)
-    assert CategoryCalibrator().fit(logits, np.zeros(rows)).transform(0.0) < 0.1
+@pytest.mark.parametrize("kind", [CategoryCalibrator, StreamingCalibrator])
+@pytest.mark.parametrize(("rows", "label"), [(5, 1), (50, 0), (10_000, 1)])
+def test_labels_of_one_class_that_the_logits_make_implausible_are_refused(kind, rows, label):
+    with pytest.raises(InputError, match=f"all {rows:,} labels are {label}, where the logits"):
+        kind().fit(np.linspace(-2, -1, rows), np.full(rows, label))
+
+
+def test_labels_of_one_class_that_are_plausible_change_nothing():
+    fit = CategoryCalibrator().fit(np.linspace(-7, -5, 300), np.zeros(300))
+    assert (fit.pooled_slope_, fit.pooled_bias_) == (1, 0)
+
+
+@pytest.mark.parametrize("centre", [RARE, -1.5, BALANCED])
+@pytest.mark.parametrize("categories", [2, 5])
+def test_a_few_labels_in_a_few_categories_do_a_calibrated_model_little_harm(centre, categories):
+    harms = [few_categories_harm(centre, categories, each, range(15)) for each in (5, 10, 20, 50)]
+    assert np.mean(harms) < 0.003

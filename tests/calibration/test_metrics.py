@@ -5,7 +5,7 @@ from sklearn import metrics as sklearn
 from benchmarks.calibration_settings import RARE, World
 from calm_service import InputError
 from calm_service.calibration import metrics
-from calm_service.calibration.labels import binary_labels
+from calm_service.calibration.labels import class_indexes
 
 
 def test_log_loss_and_brier_score_are_scikit_learns():
@@ -26,7 +26,7 @@ def test_equal_probabilities_share_a_bin():
 
 
 def test_outcomes_become_labels_by_the_models_classes():
-    assert binary_labels(["Stay", "leave "], ("stay", "leave"), "y").tolist() == [0, 1]
-    assert binary_labels(np.array([2.0, 1.0]), (1, 2), "y").tolist() == [1, 0]
+    assert class_indexes(["Stay", "leave "], ("stay", "leave"), "y").tolist() == [0, 1]
+    assert class_indexes(np.array([2.0, 1.0]), (1, 2), "y").tolist() == [1, 0]
     with pytest.raises(InputError, match='row 1: "y" must be "no" or "yes", but is "maybe"'):
-        binary_labels(["no", "maybe"], ("no", "yes"), "y")
+        class_indexes(["no", "maybe"], ("no", "yes"), "y")

@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 
 from benchmarks.calibration_settings import BALANCED, RARE, World, sigmoid
-from calm_service import CategoryCalibrator, InputError, ModelError, StreamingCalibrator
+from calm_service import (
+    CategoryCalibrator,
+    InputError,
+    Model,
+    ModelError,
+    StreamingCalibrator,
+    load,
+)
 from calm_service.calibration.metrics import log_loss
 
 
@@ -59,11 +66,14 @@ def test_it_follows_a_shift_in_one_category_and_leaves_the_others(
 def test_a_half_life_counts_a_categorys_own_events_however_they_are_batched():
     rows = World(2, categories=3).draw(200)
     at_once, singly = feed(StreamingCalibrator(50), rows), feed(StreamingCalibrator(50), rows, 1)
+    # A batch of both classes settles the last single events.
+    for calibrator in (at_once, singly):
+        feed(calibrator, World(2, categories=3).draw(10))
     np.testing.assert_allclose(singly.biases_, at_once.biases_, atol=1e-6)
 
     calibrator = StreamingCalibrator(50).partial_fit([0.0], [1], ["a"])
-    calibrator.partial_fit([0.0] * 400, [0] * 400, ["a", "b", "b", "b"] * 100)
-    positives_of_a = calibrator._cells[1, 96::4].sum()
+    calibrator.partial_fit([-9.0] * 400, [0] * 400, ["a", "b", "b", "b"] * 100)
+    positives_of_a = calibrator.histograms.cells[1, 96::4].sum()
     assert positives_of_a == pytest.approx(0.25)
 
 
@@ -76,10 +86,13 @@ def test_its_size_does_not_grow_with_the_events():
 
 def test_a_category_past_the_limit_is_refused_and_nothing_is_learned():
     calibrator = StreamingCalibrator(max_categories=3).partial_fit([1, 2], [0, 1], ["a", "b"])
-    before = pickle.dumps((calibrator._cells, calibrator._categories.levels))
+    before = pickle.dumps((calibrator.histograms.cells, calibrator.histograms.categories.levels))
     with pytest.raises(InputError, match='row 3: "d" is past the limit of 3 categories'):
         calibrator.partial_fit([1] * 5, [1] * 5, ["a", "c", "c", "d", "d"])
-    assert pickle.dumps((calibrator._cells, calibrator._categories.levels)) == before
+    assert (
+        pickle.dumps((calibrator.histograms.cells, calibrator.histograms.categories.levels))
+        == before
+    )
 
 
 @pytest.mark.parametrize(
@@ -120,6 +133,7 @@ def test_a_parameter_that_makes_no_sense_is_refused(wrong):
         StreamingCalibrator(**wrong)
 
 
+@pytest.mark.filterwarnings("ignore:events are held")
 @pytest.mark.parametrize("spell", [int, str])
 def test_huge_ids_that_follow_small_ones_stay_apart(spell):
     ids = np.repeat([0, 1, 2**60, 2**60 + 1, 2], 200)
@@ -127,6 +141,42 @@ def test_huge_ids_that_follow_small_ones_stay_apart(spell):
     stream = StreamingCalibrator().partial_fit(z[:400], y[:400], ids[:400])
     stream.partial_fit(z[400:], y[400:], list(map(spell, ids[400:])))
     batch = CategoryCalibrator().fit(z, y, ids)
+    stream.accept_held()
     assert stream.categories_ == batch.categories_
     np.testing.assert_allclose(stream.transform(z, ids), batch.transform(z, ids))
     assert stream.transform([0, 0], [0.0, 1.0]).round().tolist() == [0, 1]
+
+
+def shifted_rows(seed, bias, rows=3000):
+    rng = np.random.default_rng(seed)
+    logits, category = rng.normal(0, 1.5, rows), rng.choice(["a", "b"], rows)
+    truth = 1 / (1 + np.exp(-(0.6 * logits + bias * (category == "a") - 1)))
+    return logits, rng.random(rows) < truth, category, truth
+
+
+def test_it_keeps_to_the_calibrator_that_it_starts_from_until_labels_disagree():
+    logits, labels, category, _ = shifted_rows(0, -2)
+    earlier = CategoryCalibrator().fit(logits, labels, category)
+    stream, expected = (
+        StreamingCalibrator().start_from(earlier),
+        earlier.transform(logits, category),
+    )
+    np.testing.assert_array_equal(stream.transform(logits, category), expected)
+
+    stream.partial_fit(*shifted_rows(1, -2, 20)[:3]).partial_fit([0.0], [0], ["new"])
+    assert np.abs(stream.transform(logits, category) - expected).max() < 0.03
+    assert stream.transform([0.0], "new") == pytest.approx(earlier.transform([0.0], ""), abs=0.03)
+
+    logits, labels, category, truth = shifted_rows(2, 1)
+    stream.partial_fit(logits, labels, category)
+    assert np.abs(stream.transform(logits, category) - truth).mean() < 0.02
+
+
+def test_its_start_survives_a_file(tmp_path):
+    earlier = CategoryCalibrator().fit(*shifted_rows(0, -2)[:3])
+    stream = StreamingCalibrator(500).start_from(earlier).partial_fit([0.0], [0], ["new"])
+    Model.of_logits(stream).save(tmp_path / "alone.calm")
+    loaded, more = load(tmp_path / "alone.calm").calibrator, shifted_rows(1, 0, 200)[:3]
+    np.testing.assert_array_equal(
+        loaded.partial_fit(*more).biases_, stream.partial_fit(*more).biases_
+    )

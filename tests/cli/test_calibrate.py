@@ -40,7 +40,7 @@ def test_it_reports_the_gain_and_saves_the_fit_to_every_row(churn, by):
     before, after = overall_losses(result)
     assert after < 0.9 * before
     assert result.stdout.splitlines()[3].split()[0] == "NA"
-    assert result.stderr == ""
+    assert result.stderr == "Wrote out.calm.\n"
     saved, logits = calm.load("out.calm"), churn_model().decision_function(churn)
     fit = calm.CategoryCalibrator().fit(logits, churn.left == "yes", churn[by])
     np.testing.assert_allclose(saved.predict_proba(churn)[:, 1], fit.transform(logits, churn[by]))
@@ -78,7 +78,7 @@ def test_it_warns_when_calibration_makes_things_worse():
 
 def test_the_table_is_of_held_out_rows():
     noise = np.random.default_rng(0).integers(2, size=600)
-    pd.DataFrame({"logit": 0, "y": noise, "c": np.arange(600) // 2}).to_csv("l.csv", index=False)
+    pd.DataFrame({"logit": 0, "y": noise, "c": np.arange(600) // 5}).to_csv("l.csv", index=False)
     before, after = overall_losses(calibrate("l.csv --label y --by c --method anchor"))
     assert after > before
 
@@ -102,9 +102,11 @@ def test_a_model_alone_gets_a_calibrator_that_has_yet_to_learn(churn):
         ("churn.calm churn.csv --label left --logit minutes", "with no model"),
         ("churn.csv --label calls --logit minutes", "churn.csv, row .*from 0 to 1"),
         ("rides.calm churn.csv --label left", "not a logit"),
+        ("churn.calm stayed.csv --label left", 'every row has the same "left"'),
     ],
 )
-def test_a_mistake_is_named_and_nothing_is_saved(tmp_path, line, message):
+def test_a_mistake_is_named_and_nothing_is_saved(tmp_path, churn, line, message):
+    churn[churn.left == "no"].to_csv("stayed.csv", index=False)
     rides_model().save("rides.calm")
     with pytest.raises(calm.CalmError, match=message):
         calibrate(f"{line} -o out.calm")
@@ -115,3 +117,64 @@ def test_a_file_of_probabilities_gets_one_warning():
     chances = np.linspace(0, 1, 500)
     pd.DataFrame({"logit": chances, "right": chances.round()}).to_csv("p.csv", index=False)
     assert calibrate("p.csv --label right").stderr.count("warning: every logit is from 0 to 1") == 1
+
+
+@pytest.mark.parametrize("first", ["category", "streaming --half-life 900"])
+def test_a_streaming_calibrator_starts_from_the_one_that_it_replaces(churn, first):
+    calibrate(f"churn.calm churn.csv --label left --by region --method {first} -o churn.calm")
+    before = calm.load("churn.calm")
+    assert calibrate("churn.calm --method streaming -o churn.calm").stderr == "Wrote churn.calm.\n"
+    after = calm.load("churn.calm")
+    assert (type(after.calibrator), after.calibrate_by) == (calm.StreamingCalibrator, "region")
+    assert after.calibrator.half_life == getattr(before.calibrator, "half_life", None)
+    np.testing.assert_array_equal(after.predict_proba(churn), before.predict_proba(churn))
+
+
+def test_it_says_when_the_earlier_calibration_is_not_kept():
+    calibrate("churn.calm churn.csv --label left --by region -o churn.calm")
+    earlier = calm.load("churn.calm").calibrator
+    result = calibrate("churn.calm --method streaming --by shop -o out.calm")
+    assert 'the calibration by "region" is dropped' in result.stderr
+    assert calm.load("out.calm").calibrator.pooled_bias_ == earlier.pooled_bias_ != 0
+    result = calibrate("churn.calm churn.csv --label left -o out.calm")
+    assert 'calibration by "region" is replaced' in result.stderr
+
+
+def test_identifiers_are_refused_by_name_and_rare_categories_are_not_saved(churn):
+    churn["email"] = [f"user{row // 2}@example.com" for row in range(len(churn))]
+    churn.loc[:3, "region"] = "Tristan da Cunha"
+    churn.to_csv("churn.csv", index=False)
+    with pytest.raises(calm.InputError, match='"email" looks like a column of identifiers'):
+        calibrate("churn.calm churn.csv --label left --by email -o out.calm")
+    calibrate("churn.calm churn.csv --label left --by region -o out.calm")
+    assert sorted(calm.load("out.calm").calibrator.categories_) == ["DE", "NA", "US"]
+
+
+def test_a_models_offset_is_part_of_the_logit_that_is_calibrated(churn):
+    plain = churn_model()
+    model = calm.Model(plain.terms(), plain.schema, classes=plain.classes, offset="base")
+    model.save("offset.calm")
+    churn.assign(base=3.0).to_csv("based.csv", index=False)
+    calibrate("offset.calm based.csv --label left -o out.calm")
+    probabilities = calm.load("out.calm").predict_proba(churn.assign(base=3.0))[:, 1]
+    assert probabilities.mean() == pytest.approx((churn.left == "yes").mean(), abs=0.01)
+
+
+def test_weights_undo_the_sampling_of_negatives(churn):
+    kept = churn[(churn.left == "yes") | (np.arange(len(churn)) % 3 == 0)]
+    kept.assign(n=np.where(kept.left == "yes", 1, 3)).to_csv("sampled.csv", index=False)
+    means = []
+    for flag in ("--weight N", ""):
+        calibrate(f"churn.calm sampled.csv --label left --by country {flag} -o out.calm")
+        means.append(calm.load("out.calm").predict_proba(churn)[:, 1].mean())
+    assert abs(means[0] - (churn.left == "yes").mean()) < 0.02 < means[1] - means[0]
+
+
+def test_a_bad_weight_is_named_and_rows_of_no_weight_are_left_out(churn):
+    churn.assign(n=np.arange(len(churn)) % 2).to_csv("half.csv", index=False)
+    assert "1,500" in calibrate("churn.calm half.csv --label left --weight n").stdout
+    churn.assign(n=3 - np.arange(len(churn))).to_csv("bad.csv", index=False)
+    with pytest.raises(calm.InputError, match=r"bad.csv, .*a weight must be from 0 to 1e9"):
+        calibrate("churn.calm bad.csv --label left --weight n")
+    with pytest.raises(calm.CalmError, match="other than anchor"):
+        calibrate("churn.calm half.csv --label left --weight n --method anchor")

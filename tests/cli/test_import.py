@@ -23,7 +23,7 @@ def fitted(tmp_path_factory):
     X = pd.DataFrame({"age": random.normal(40, 9, 200), "member": random.random(200) < 0.5})
     X["plan"] = pd.Categorical(random.choice(["007", "12"], 200))
     ebm = glassbox.ExplainableBoostingRegressor(
-        interactions=0, outer_bags=1, max_rounds=9, n_jobs=1
+        interactions=[(0, 1)], outer_bags=1, max_rounds=9, n_jobs=1
     )
     ebm.fit(X, X.age * X.member + (X.plan == "007"))
     path = tmp_path_factory.mktemp("import") / "ebm.pickle"
@@ -64,7 +64,7 @@ def test_nothing_is_unpickled_without_trust(run_calm, tmp_path):
         (b"a,b\n1,2\n", "m.calm", "cannot be unpickled"),
         (b"cabsent_package\nModel\n.", "m.calm", "needs absent_package, which is not installed"),
         (pickle.dumps({}), "m.calm", "cannot import a builtins.dict"),
-        (pickle.dumps({}), "p", "is the pickle itself"),
+        (pickle.dumps({}), "p", "is an input"),
     ],
 )
 def test_what_cannot_be_imported_gets_one_line(run_calm, tmp_path, contents, output, reason):
@@ -73,3 +73,18 @@ def test_what_cannot_be_imported_gets_one_line(run_calm, tmp_path, contents, out
     assert done.returncode == 1
     assert reason in done.stderr
     assert done.stderr.count("\n") == 1
+
+
+@pytest.mark.filterwarnings("ignore:Missing values detected")
+@pytest.mark.parametrize("mark", ["", "NA"])
+def test_a_files_empty_cell_takes_an_ebms_missing_bin(run_calm, fitted, tmp_path, mark):
+    X = pd.DataFrame({"plan": [None, "basic", "plus"] * 50, "base": 2.0})
+    ebm = type(fitted[1])(interactions=0, outer_bags=1, max_rounds=99, n_jobs=1)
+    ebm.fit(X[["plan"]], [10.0, 0.0, -4.0] * 50, init_score=X.base)
+    (tmp_path / "ebm.pickle").write_bytes(pickle.dumps(ebm))
+    X.to_csv(tmp_path / "rows.csv", index=False, na_rep=mark)
+    flags = ["--trust", "--offset", "base", "-o", "m.calm", "--check-on", "rows.csv"]
+    assert run_calm("import", "ebm.pickle", *flags, cwd=tmp_path).returncode == 0
+    assert run_calm("score", "m.calm", "rows.csv", "-o", "out.csv", cwd=tmp_path).returncode == 0
+    expected = ebm.predict(X[["plan"]], init_score=X.base)
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "out.csv").score, expected)

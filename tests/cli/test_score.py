@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 
 from calm_service import CalmError, CategoryCalibrator, Client, StreamingCalibrator
-from calm_service.offline.scorer import Request, Scorer
+from calm_service.offline.scorer import Scorer
+from calm_service.scoring.scores import Options
 from tests.models import churn_model, churn_table
 from tests.worker.test_security import issue
 from tests.workers import start_worker, wait_until
@@ -143,7 +144,7 @@ def test_a_file_that_is_not_the_served_model_is_refused(run_calm, folder, worker
 def test_a_remote_job_stops_when_only_the_calibrator_is_replaced(tmp_path):
     churn_model().save(path := tmp_path / "churn.calm")
     with start_worker(path) as served, Client(served.address) as client:
-        scorer, before = Scorer.remote(client, "churn", Request()), client.describe("churn")
+        scorer, before = Scorer.remote(client, "churn", Options()), client.describe("churn")
         churn_model().with_calibrator(CategoryCalibrator().fit([-2, 2], [0, 1])).save(path)
         wait_until(lambda: client.describe("churn").checksum != before.checksum)
         with pytest.raises(CalmError, match="changed during the job"):

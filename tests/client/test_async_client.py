@@ -1,8 +1,9 @@
 import asyncio
+import inspect
 
 import pytest
 
-from calm_service import AsyncClient, InputError
+from calm_service import AsyncClient, Client, InputError
 from tests.models import churn_model, churn_table
 from tests.workers import assert_same_scores
 
@@ -58,3 +59,12 @@ def test_a_bad_batch_has_its_own_error_and_the_stream_goes_on(worker):
             await anext(client.score_stream("churn", batches))
 
     run(worker, scenario)
+
+
+@pytest.mark.parametrize("name", ["__init__", *(n for n in vars(Client) if n[0] != "_")])
+def test_each_method_takes_what_the_blocking_clients_does(name):
+    def parameters(kind):
+        listed = inspect.signature(getattr(kind, name)).parameters.values()
+        return [(each.name, each.kind, each.default) for each in listed]
+
+    assert parameters(AsyncClient) == parameters(Client)

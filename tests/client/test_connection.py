@@ -1,4 +1,5 @@
 import asyncio
+import os
 import signal
 import time
 from contextlib import ExitStack
@@ -7,9 +8,15 @@ import grpc
 import pytest
 
 from calm_service import AsyncClient, Client, RemoteError
-from calm_service.worker.ports import reserved
+from calm_service.worker.ports import address_of, reserved
 from tests.models import rides_table
 from tests.workers import start_worker
+
+
+def freeze(worker):
+    """Its threads may answer for a moment after the signal, so this waits for them to stop."""
+    worker.process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, worker.process.pid, os.WSTOPPED | os.WNOWAIT)
 
 
 def blocking(address, batches, each, **options):
@@ -49,12 +56,9 @@ def test_a_stream_resumes_on_a_worker_that_replaces_a_killed_one(repository, str
 
 @both_clients
 def test_a_stream_to_a_worker_that_hangs_ends_at_the_deadline(worker, stream):
-    def freeze(scores):
-        worker.process.send_signal(signal.SIGSTOP)
-
     try:
         with pytest.raises(RemoteError, match="no reply came in time") as raised:
-            stream(worker.address, [rides_table(1)] * 100, freeze, timeout=2)
+            stream(worker.address, [rides_table(1)] * 100, lambda _: freeze(worker), timeout=2)
     finally:
         worker.process.send_signal(signal.SIGCONT)
     assert raised.value.code == grpc.StatusCode.DEADLINE_EXCEEDED
@@ -62,7 +66,7 @@ def test_a_stream_to_a_worker_that_hangs_ends_at_the_deadline(worker, stream):
 
 def test_a_call_to_a_worker_that_hangs_ends_at_its_deadline(worker, client):
     client.score_batch("rides", rides_table(1))
-    worker.process.send_signal(signal.SIGSTOP)
+    freeze(worker)
     try:
         with pytest.raises(RemoteError) as raised:
             client.score_batch("rides", rides_table(1), timeout=0.2)
@@ -73,8 +77,8 @@ def test_a_call_to_a_worker_that_hangs_ends_at_its_deadline(worker, client):
 
 @both_clients
 def test_an_unreachable_worker_is_retried_with_pauses_and_then_named(stream):
-    with reserved("127.0.0.1:0", 1) as silent:
-        started = time.monotonic()
+    with reserved("127.0.0.1:0") as port:
+        silent, started = address_of(port), time.monotonic()
         with pytest.raises(RemoteError, match=f"{silent}: UNAVAILABLE"):
             stream(silent, [rides_table(1)], print, retries=3)
     assert time.monotonic() - started >= (0.1 + 0.2 + 0.4) / 2

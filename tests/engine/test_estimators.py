@@ -19,6 +19,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import calm_service as calm
 from calm_service import CALMClassifier, CALMRegressor
 from calm_service.engine import PDP, fit_chain
+from calm_service.engine.settings import LOSSES
 from tests.engine.generated import THRESHOLD, DrawnLines, regional, shops, truth
 
 X, Y = regional()
@@ -32,7 +33,7 @@ each_pipeline = pytest.mark.parametrize("settings", PIPELINES.values(), ids=PIPE
 
 
 @parametrize_with_checks(
-    [CALMRegressor(), CALMClassifier()],
+    [*(CALMRegressor(loss=loss) for loss in LOSSES), CALMClassifier()],
     expected_failed_checks=lambda _: {
         "check_sample_weight_equivalence_on_dense_data": "bags draw rows, not units of weight"
     },
@@ -128,7 +129,7 @@ def test_labels_that_a_file_cannot_hold_are_predicted_but_not_saved(labels):
     y = labels[(SALES > 1).to_numpy(int)]
     estimator = CALMClassifier().fit(FRAME, y)
     assert (estimator.predict(FRAME) == y).mean() > 0.9
-    with pytest.raises(calm.ModelError, match="two texts, two booleans"):
+    with pytest.raises(calm.ModelError, match="all text, all booleans"):
         estimator.to_model()
 
 
@@ -162,11 +163,11 @@ def test_rows_of_weight_zero_play_no_part():
 
 
 @each_pipeline
-def test_terms_are_centred_and_sum_to_the_score(settings):
+def test_contributions_and_term_values_are_centred_and_sum_to_the_score(settings):
     estimator = CALMRegressor(**settings).fit(FRAME, SALES)
-    terms = estimator.contributions(FRAME)
-    assert terms.mean(axis=0) == pytest.approx(0, abs=1e-9)
-    assert terms.sum(axis=1) + estimator.baseline_ == pytest.approx(estimator.predict(FRAME))
+    for terms in (estimator.term_values(FRAME), estimator.contributions(FRAME)):
+        assert terms.mean(axis=0) == pytest.approx(0, abs=1e-9)
+        assert terms.sum(axis=1) + estimator.baseline_ == pytest.approx(estimator.predict(FRAME))
     assert estimator.importances() == pytest.approx(np.abs(terms).mean(axis=0))
     assert estimator.to_model().target == "sales"
 
@@ -192,8 +193,7 @@ def test_a_pickle_keeps_predictions_terms_views_and_steps_but_no_rows(settings, 
         each.chain_.show()
         shown.append(capsys.readouterr().out)
     assert shown[0] == shown[1]
-    # A column's ends, and a few values between, may be cuts.
-    assert sum(value.tobytes() in data for value in [*X[:, 0], *Y]) < 50
+    assert sum(value.tobytes() in data for value in [*X[:, 0], *Y]) == 0
     assert not hasattr(copy, "teacher_")
 
 
@@ -285,7 +285,7 @@ def test_a_constant_target_is_predicted(settings):
         (CALMRegressor, [1, 2, "many", 4], 'row 2: the target "churn" needs a number'),
         (CALMClassifier, ["a", None, "b", "a"], 'row 1: the target "churn" is missing'),
         (CALMClassifier, ["a"] * 4, 'the target "churn" has one class, "a"'),
-        (CALMClassifier, list("abca"), 'the target "churn" has 3 classes'),
+        (CALMClassifier, [0.5, 1, 2, 1], 'the target "churn" has 3 classes'),
     ],
 )
 def test_a_bad_target_is_refused_by_name(kind, y, message):
@@ -346,10 +346,10 @@ def test_proposals_leave_the_score_monotone(selection):
     assert np.diff(scores, axis=0).min() >= -1e-12
 
 
-def test_written_regions_on_a_monotone_feature_get_a_warning():
-    halves = {"x_0": [{"x_1": calm.Interval(hi=0)}, {"x_1": calm.Interval(lo=0)}]}
-    with pytest.warns(UserWarning, match='on "x_1", so the score need not be monotone'):
-        CALMRegressor(partitions=halves, curve_fitter_params={"monotone": {1: 1}}).fit(X, Y)
+def test_written_regions_that_leave_out_values_of_a_monotone_feature_get_a_warning():
+    apart = {"x_0": [{"x_1": calm.Interval(hi=0)}, {"x_1": calm.Interval(lo=0.5)}]}
+    with pytest.warns(UserWarning, match='"x_1" lie in no region, so the score need not be'):
+        CALMRegressor(partitions=apart, curve_fitter_params={"monotone": {1: 1}}).fit(X, Y)
 
 
 @pytest.mark.parametrize("effect", ["pdp", "ale"])

@@ -3,12 +3,12 @@ import pytest
 
 import calm_service as calm
 from calm_service import CALMRegressor, Interval
+from calm_service.engine.data.training import TrainingData
 from calm_service.engine.handwritten import resolve_partitions
-from calm_service.engine.training import TrainingTable
 from tests.engine.generated import shops
 
 FRAME, SALES = shops()
-TABLE = TrainingTable.read(FRAME)
+TABLE = TrainingData.read(FRAME)
 
 
 def leaves_of(regions, rows):

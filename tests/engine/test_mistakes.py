@@ -33,7 +33,7 @@ def test_a_lazy_frame_is_named():
         CALMRegressor().fit(pl.from_pandas(FRAME).lazy(), SALES)
 
 
-def test_levels_that_differ_only_in_case_are_pointed_out():
-    X = FRAME.assign(home=np.resize(["RENT", "Rent", "own"], len(FRAME)))
-    with pytest.warns(UserWarning, match=r'"home" has levels .* "RENT" and "Rent"'):
-        CALMRegressor(max_conditional_interactions=0).fit(X, SALES)
+def test_levels_typed_in_another_case_give_the_same_model():
+    typed = FRAME.assign(kind=np.where(FRAME.index % 9, FRAME["kind"], FRAME["kind"].str.upper()))
+    digests = {CALMRegressor().fit(X, SALES).to_model().digest for X in (FRAME, typed)}
+    assert len(digests) == 1

@@ -137,18 +137,18 @@ def test_a_new_conditioning_value_takes_the_regions_averaged_by_their_rows(model
     assert all(1 in leaf.rule.conditions for leaf in temp.leaves)
     shares = model.summary.features[0].region_shares
     with pytest.warns(calm.InputWarning, match="season"):
-        contributions = model.contributions(X.assign(season=value))
+        term_values = model.term_values(X.assign(season=value))
     averaged = shares @ [curve(X.temp) for curve in temp.curves]
-    np.testing.assert_allclose(contributions[:, 0], averaged, atol=1e-9)
-    np.testing.assert_allclose(contributions[:, 1], 0, atol=1e-9)
+    np.testing.assert_allclose(term_values[:, 0], averaged, atol=1e-9)
+    np.testing.assert_allclose(term_values[:, 1], 0, atol=1e-9)
 
 
-def test_the_summary_has_the_originals_importances(model, fitted, tmp_path):
+def test_the_summary_is_of_the_training_rows(model, trips, tmp_path):
     model.save(tmp_path / "trips.calm")
     summary = calm.load(tmp_path / "trips.calm").summary
     assert summary.rows == 500
     importances = [feature.importance for feature in summary.features]
-    np.testing.assert_allclose(importances, copy.copy(fitted).importances())
+    np.testing.assert_allclose(importances, np.abs(model.contributions(trips[0])).mean(axis=0))
 
 
 def test_the_original_is_left_unchanged(fitted, trips):

@@ -7,6 +7,7 @@ import pytest
 
 from calm_service import Curve, Feature, FeatureTerms, Model, ModelTerms, score_files
 from tests.models import churn_model, churn_table
+from tests.targets import calibrated_models, targets_table
 
 
 @pytest.fixture(scope="session")
@@ -21,6 +22,18 @@ def cluster_job(tmp_path_factory):
     options = {"contributions": True, "reasons": 2, "direction": "either"}
     score_files(churn_model(), folder / "in", folder / "out.parquet", keep=list(frame), **options)
     return str(folder / "in"), options, pq.read_table(folder / "out.parquet").to_pydict()
+
+
+# With a wider scope, each parameter would start the module's cluster again.
+@pytest.fixture(params=["plans", "claims"])
+def linked_job(request, tmp_path):
+    """A Parquet file, a model of many classes or of counts, a job's options and its result."""
+    frame, model = targets_table(40).assign(id=range(40)), calibrated_models()[request.param]
+    frame.to_parquet(tmp_path / "in.parquet")
+    options = {"contributions": True, "term_values": True, "reasons": 2}
+    files = tmp_path / "in.parquet", tmp_path / "out.parquet"
+    score_files(model, *files, keep=list(frame), **options)
+    return str(files[0]), model, options, pq.read_table(files[1]).to_pydict()
 
 
 @pytest.fixture(scope="session")

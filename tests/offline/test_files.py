@@ -10,11 +10,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import calm_service
-from calm_service import CalmError, InputError, Model, score_files
-from calm_service.tables import columnar_readers, text_lines
-from calm_service.tables.files import read_table
-from calm_service.tables.options import TableOptions
+from calm_service import CalmError, Curve, FeatureTerms, InputError, Model, ModelTerms, score_files
+from calm_service.files import columnar_readers, text_lines
+from calm_service.files.options import TableOptions
+from calm_service.files.reading import read_table
 from tests.models import churn_model, churn_table, rides_model, rides_table
+from tests.offline.many_classes import three_plans
 
 MODEL = churn_model()
 HEADER = "id,minutes,calls,plan,country\n"
@@ -63,20 +64,60 @@ def test_any_format_gives_the_models_scores_in_order_in_any_format(read, written
     assert (summary.rows, summary.missing, summary.unseen) == (500, {"minutes": 1}, {"country": 1})
 
 
-def test_contributions_and_reasons_get_named_columns():
+def test_contributions_terms_and_reasons_get_named_columns():
     model, frame = rides_model(), rides_table(300)
     frame.to_csv("in.csv", index=False)
-    score_files(model, "in.csv", "out.parquet", contributions=True, reasons=2, direction="down")
-    out = pd.read_parquet("out.parquet")
-    expected = model.score_batch(frame, contributions=True, reasons=2, direction="down")
-    names = np.array(model.feature_names)
+    options = {"contributions": True, "term_values": True, "reasons": 3, "direction": "down"}
+    score_files(model, "in.csv", "out.parquet", **options)
+    out, expected = pd.read_parquet("out.parquet"), model.score_batch(frame, **options)
     assert "probability" not in out
-    assert np.array_equal(out[[f"contribution_{n}" for n in names]], expected.contributions)
-    assert np.array_equal(out[["reason_1_amount", "reason_2_amount"]], expected.reasons.amount)
-    assert np.array_equal(out["reason_2_feature"], names[expected.reasons.feature[:, 1]])
+    for prefix, values in (
+        ("contribution", expected.contributions),
+        ("term", expected.term_values),
+    ):
+        assert np.array_equal(out[[f"{prefix}_{name}" for name in model.feature_names]], values)
+    third = out[["reason_3_feature", "reason_3_region", "reason_3_amount"]]
+    feature, amount = expected.reasons.feature[:, 2], expected.reasons.amount[:, 2]
+    filled = feature >= 0
+    assert 0 < filled.sum() < 300 and np.array_equal(third.notna().T, [filled] * 3)
+    assert np.array_equal(third.iloc[filled, 0], np.array(model.reason_names)[feature[filled]])
+    assert np.array_equal(third.iloc[filled, 2], amount[filled])
     by_hour = out["reason_1_feature"] == "hr"
     assert set(out["reason_1_region"][by_hour & frame["workingday"]]) == {"workingday is yes"}
-    assert set(out["reason_1_region"][~by_hour]) == {"always"}
+    assert set(out["reason_1_region"][~by_hour].dropna()) == {"always"}
+
+
+def test_a_group_of_reasons_has_its_name_and_no_region():
+    model = MODEL.with_reason_groups({"Use": ["minutes", "calls"]})
+    churn_table().to_csv("in.csv")
+    score_files(model, "in.csv", "out.csv", reasons=1, direction="either")
+    found = {(row["reason_1_feature"], bool(row["reason_1_region"])) for row in rows_of("out.csv")}
+    assert ("Use", False) in found and found <= {("Use", False), ("plan", True), ("country", True)}
+
+
+def test_each_of_many_classes_gets_its_columns():
+    model, frame = three_plans(), churn_table(50)
+    frame.to_csv("in.csv")
+    score_files(model, "in.csv", "out.parquet", contributions=True)
+    out, expected = pd.read_parquet("out.parquet"), model.score_batch(frame, contributions=True)
+    assert out["prediction"].tolist() == expected.prediction.tolist()
+    assert set(out["prediction"]) == set(model.classes)
+    for name, values in [
+        ("score", expected.score),
+        ("probability", expected.probability),
+        ("contribution_calls", expected.contributions[:, 1]),
+    ]:
+        assert np.array_equal(out[[f"{name}_{label}" for label in model.classes]], values)
+
+
+def test_a_log_link_predicts_for_the_exposure_and_rejects_a_bad_one(tmp_path):
+    terms = ModelTerms(0, "log", [FeatureTerms.unsplit(0, Curve([0.5], [0, 1]))])
+    (tmp_path / "in.csv").write_text("x;years\n0;2,5\n1;0,5\n1;-1\n")
+    score_files(Model(terms, ["x"], exposure="years"), "in.csv", "out.parquet", rejects="bad.csv")
+    out = pd.read_parquet("out.parquet")
+    assert out["score"].tolist() == [0, 1]
+    assert out["prediction"].tolist() == pytest.approx([2.5, np.e / 2])
+    assert [row["reject_column"] for row in rows_of("bad.csv")] == ["years"]
 
 
 @pytest.mark.parametrize("classes", [(0, 1), (False, True), (-1.5, 2.5)])
@@ -137,6 +178,7 @@ def test_rows_in_are_rows_out_plus_rejects(tmp_path, strict, good, bad):
     assert [row["id"] for row in rows_of("out.csv")] == list(good)
     assert [int(row["reject_row"]) for row in rejects] == bad
     assert (summary.rows, summary.rejected, summary.blank_rows) == (len(good), len(bad), 1)
+    assert (summary.left_out, summary.rejected_by["minutes"]) == ({"blank rows": 1}, 1 + strict)
     first = [rejects[0][name] for name in ("reject_file", "reject_column", "minutes", "id")]
     assert first == ["in.csv", "minutes", "lots", "b"]
     assert "needs a number" in rejects[0]["reject_reason"]
@@ -206,9 +248,10 @@ def test_arrow_that_cannot_be_read_from_its_end_is_written_as_a_stream(name):
 
 
 def test_text_that_a_spreadsheet_would_run_gets_an_apostrophe():
-    risky = ["=1+1", "+SUM(A1)", "-2+3", "@x", "\tx", " =x"]
+    risky = ["=1+1", "+SUM(A1)", "-2+3", "@x", "\tx", " =x", "-A1", "-1+cmd|' /C calc'!A0"]
     harmless = ["-5", "+1.5e3", "-1,5", "a=b", 'two\nlines, "quoted"', ""]
-    frame = churn_table(12).assign(**{"=note": pd.Categorical(risky + harmless), "n": -1})
+    harmless += ["-12ab", "-Xk3_q", "+49 000 0000", "+1 (555) 010-0000 x12", "-$5.00", "-"]
+    frame = churn_table(20).assign(**{"=note": pd.Categorical(risky + harmless), "n": -1})
     frame.to_parquet("in.parquet")
     summary = score_files(MODEL, "in.parquet", "out.csv", keep=["=note", "n"])
     assert [row["'=note"] for row in rows_of("out.csv")] == ["'" + v for v in risky] + harmless
@@ -227,6 +270,9 @@ def test_text_that_a_spreadsheet_would_run_gets_an_apostrophe():
         ("data/in.csv", "out.csv", {"rejects": "data/in.csv"}, "overwrite an input"),
         ("data/in.csv", "out.csv", {"rejects": "./out.csv"}, "a file each"),
         ("data", "data/scored", {}, "input's folder"),
+        ("data/*.csv", "data/out.csv", {}, "input's pattern"),
+        ("**/in.csv", "scored/", {}, "input's pattern"),
+        ("data/*.csv", "out.csv", {"rejects": "data/bad.csv"}, "input's pattern"),
         ("data/in.csv", "out.xlsx", {}, "not written"),
         ("data/in.csv", "out.csv", {"keep": ["Score"]}, "score column's name"),
         ("data/in.csv", "out.csv", {"keep": ["nope"]}, 'in.csv: there is no column "nope"'),
@@ -256,17 +302,38 @@ def test_a_job_that_cannot_be_done_changes_nothing(tmp_path, source, output, opt
     assert contents() == before
 
 
-def test_the_summary_counts_the_earlier_results_that_went_and_that_stayed(tmp_path):
-    for name in ("monday/a", "monday/b", "monday/c", "tuesday/a", "tuesday/d"):
+def test_results_stay_unless_their_input_has_a_new_one(tmp_path):
+    for name in ("monday/a", "monday/b", "tuesday/a", "tuesday/d"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         churn_table(3).to_csv(f"{name}.csv", index=False)
 
-    def counts(day):
-        summary = score_files(MODEL, day, "out/")
+    def counts(day, **options):
+        summary = score_files(MODEL, day, "out/", **options)
         return summary.removed_files, summary.other_files
 
     assert counts("monday") == (0, 0)
-    assert counts("tuesday") == (1, 2)
-    (tmp_path / "tuesday/d.csv").unlink()
-    assert counts("tuesday") == (1, 2)
-    assert sorted(path.stem for path in tmp_path.glob("out/*.csv")) == ["a", "b", "c"]
+    with pytest.raises(InputError, match=r"out/a.csv holds the results of .*monday/a.csv"):
+        counts("tuesday")
+    assert counts("tuesday/d.csv") == (0, 2)
+    (tmp_path / "monday/b.csv").unlink()
+    assert counts("monday/*.csv") == (0, 2)
+    assert counts("monday", output_format="jsonl") == (1, 2)
+    assert sorted(path.name for path in tmp_path.glob("out/*.*")) == ["a.jsonl", "b.csv", "d.csv"]
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out/"])
+def test_a_job_that_rejects_every_row_fails_and_leaves_only_its_rejects(tmp_path, output):
+    (tmp_path / "in.csv").write_text(HEADER + "a,lots,1,plus,DE\n" * 2)
+    with pytest.raises(InputError, match='every row was rejected, for "minutes": bad'):
+        score_files(MODEL, "in.csv", output, rejects="bad.csv")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.csv", "in.csv"]
+    assert len(rows_of("bad.csv")) == 2
+
+
+def test_an_output_is_not_put_where_a_link_in_the_input_leads(tmp_path):
+    for name in ("in", "elsewhere"):
+        (tmp_path / name).mkdir()
+    churn_table(3).to_csv("elsewhere/a.csv")
+    (tmp_path / "in/more").symlink_to("../elsewhere")
+    with pytest.raises(InputError, match="input's folder"):
+        score_files(MODEL, "in", "elsewhere/out.csv")

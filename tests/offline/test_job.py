@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 import calm_service
@@ -118,7 +119,7 @@ def test_finished_files_are_skipped_unless_the_model_changed(output, make, resum
     assert_scored(output, make())
 
 
-def test_a_second_run_scores_only_what_changed_and_drops_what_is_gone():
+def test_a_second_run_scores_only_what_changed_and_keeps_what_was_archived():
     Path("out").mkdir()
     Path("out/_notes").write_text("mine")
     score_files(MODEL, "in", "out", keep=["id"])
@@ -127,8 +128,7 @@ def test_a_second_run_scores_only_what_changed_and_drops_what_is_gone():
     change_a_file(calls=9)
     Path("in/country=US/0.parquet").unlink()
     assert score_files(MODEL, "in", "out", keep=["id"]).resumed_files == 1
-    frame = FRAME[FRAME["country"] != "US"]
-    assert_scored("out", frame=frame.assign(calls=frame["calls"].mask(frame["country"] == "DE", 9)))
+    assert_scored("out", frame=FRAME.assign(calls=FRAME["calls"].mask(FRAME["country"] == "DE", 9)))
 
     Path("out/country=NA/0.parquet").write_bytes(b"damaged")
     assert score_files(MODEL, "in", "out", keep=["id"]).resumed_files == 1
@@ -171,23 +171,30 @@ def test_what_another_release_finished_is_done_again(output, monkeypatch):
     assert_scored(output)
 
 
-@pytest.mark.parametrize(("version", "is_removed"), [(1, True), (2, False)])
-def test_a_manifest_of_the_first_version_is_understood_and_a_later_one_is_not(version, is_removed):
-    old = Path("out/old.parquet")
-    old.parent.mkdir()
-    old.write_bytes(b"rows")
-    os.utime(old, ns=(0, 10**18))
-    entry = {
-        "origin": str(Path("in").absolute()),
-        "key": "0f",
-        "summary": {"rows": 1, "files": 1},
-        "state": [4, 10**18],
-    }
-    Path("out/_SUCCESS").write_text(
-        json.dumps({"version": version, "files": {"old.parquet": entry}})
-    )
-    score_files(MODEL, "in", "out")
-    assert old.exists() != is_removed
+@pytest.mark.parametrize(("version", "known"), [(1, 2), (3, 0)])
+def test_a_manifest_of_the_first_version_is_understood_and_a_later_one_is_not(version, known):
+    text = (Path(__file__).parent / "manifest_1.json").read_text()
+    manifest = json.loads(text.replace("/tmp/job", str(Path.cwd()))) | {"version": version}
+    for name, entry in manifest["files"].items():
+        (path := Path("out", name)).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(bytes(entry["state"][0]))
+        os.utime(path, ns=(0, entry["state"][1]))
+    manifest["files"]["monday.csv"]["origin"] = "s3://key:hunter2@bucket/monday.csv"
+    Path("out/_SUCCESS").write_text(json.dumps(manifest))
+
+    assert score_files(MODEL, "in", "out").other_files == known
+    assert len(pd.read_parquet("out/country=DE/0.parquet")) == sum(FRAME["country"] == "DE")
+    assert Path("out/country=FR/0.parquet").exists() and Path("out/monday.csv").exists()
+    after = Path("out/_SUCCESS").read_text()
+    assert "hunter2" not in after and after.count('"rows": 2,') == known
+
+
+def test_a_kept_column_gets_a_type_that_holds_every_files_values():
+    change_a_file("DE", id=None)
+    change_a_file("NA", id=np.int8(1))
+    change_a_file("US", id=2**60 + 1)
+    score_files(MODEL, "in", "out.parquet", keep=["id"])
+    assert pq.read_table("out.parquet")["id"].unique().to_pylist() == [None, 1, 2**60 + 1]
 
 
 @pytest.mark.parametrize("output", OUTPUTS)

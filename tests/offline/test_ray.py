@@ -71,3 +71,9 @@ def test_bad_input_is_named(ray, score):
         score(rows, churn_model(), reasons=5)
     with pytest.raises(Exception, match='"minutes" needs a number, but is "lots"'):
         collected(score(rows, churn_model()))
+
+
+def test_many_classes_and_counts_give_the_columns_that_a_file_gets(ray, score, linked_job):
+    path, model, options, expected = linked_job
+    scored = score(ray.data.read_parquet(path), model, **options)
+    assert collected(scored).sort_by("id").to_pydict() == expected

@@ -6,6 +6,8 @@ import pytest
 
 from benchmarks.clusters import local_spark
 from calm_service import Curve, FeatureTerms, InputError, Model, ModelTerms
+from tests.export import sql_checks
+from tests.export.engines import Spark
 from tests.models import churn_model
 
 # Several JVMs must start, which takes minutes on a busy machine.
@@ -87,3 +89,17 @@ def test_bad_input_is_named(spark, score):
         score(frame.withColumn("SCORE", frame.calls), churn_model())
     with pytest.raises(Exception, match='"minutes" needs a number, but is "lots"'):
         score(frame, churn_model()).collect()
+
+
+def test_many_classes_and_counts_give_the_columns_that_a_file_gets(spark, linked_job):
+    from calm_service.offline.spark import score
+
+    path, model, options, expected = linked_job
+    scored = score(spark.read.parquet(path), model, **options)
+    assert scored.toArrow().sort_by("id").to_pydict() == expected
+
+
+def test_an_exported_query_gives_the_predictors_scores(spark, tmp_path):
+    # Spark takes seconds to plan each query, so the other checks are in scripts/sweep_exports.py.
+    sql_checks.check_random_model(Spark(spark, tmp_path), 1)
+    sql_checks.check_awkward_text(Spark(spark, tmp_path))

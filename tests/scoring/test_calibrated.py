@@ -54,10 +54,10 @@ def test_only_probabilities_need_the_extra_column():
 
 def test_a_model_is_not_changed_through_its_calibrator():
     calibrator, table = fitted(StreamingCalibrator()), churn_table()
-    model = churn_model()._revised(calibrator, "segment", 3)
+    model = churn_model().with_calibrator(calibrator, "segment").revised(calibrator, 3)
     before = model.predict_proba(table)
     for handle in (calibrator, model.calibrator):
-        handle.partial_fit(np.zeros(900), np.ones(900), ["retail"] * 900)
+        handle.partial_fit(np.zeros(900), np.arange(900) % 2, ["retail"] * 900)
     copy = pickle.loads(pickle.dumps(model))
     assert_array_equal(copy.predict_proba(table), before)
     assert copy.score_batch(table).calibrator_revision == 3

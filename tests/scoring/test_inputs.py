@@ -1,5 +1,6 @@
 """What an input means."""
 
+import datetime
 import decimal
 import unicodedata
 import warnings
@@ -11,8 +12,16 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from calm_service import Curve, Feature, FeatureTerms, InputError, InputWarning, Model, ModelTerms
-from calm_service.tables.coding import bad_rows
+from calm_service import (
+    Curve,
+    Feature,
+    FeatureTerms,
+    InputError,
+    InputWarning,
+    Model,
+    ModelTerms,
+    _kernels,
+)
 from tests.models import churn_model, churn_table, rides_model, rides_table
 
 MISSING, UNSEEN = -1, -2
@@ -44,6 +53,7 @@ def one_curve(curve):
         pd.Categorical([1, 3], [3, 2, 1]),
         pd.Series(["1", "3"], dtype="category"),
         pd.array([1, 3], "Int8"),
+        pl.Series([1, 3], dtype=pl.Int128),
         pa.array([decimal.Decimal("1.00"), decimal.Decimal("3.00")]),
     ],
 )
@@ -100,6 +110,45 @@ def test_text_matches_exactly_else_by_its_only_fold():
     assert level_of(("a", "A", "Zürich"), column) == [0, 1, UNSEEN, 2, 2]
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([datetime.date(2024, 3, 1), datetime.date(1, 1, 1)], pa.date32()),
+        pa.array([datetime.date(1969, 12, 31)], pa.date64()),
+        *(pa.array([-1, 1_700_000_000], pa.timestamp(unit)) for unit in ("s", "ms", "us", "ns")),
+        pa.array([1_700_000_000], pa.timestamp("s", "UTC")),
+        pa.array([0, 45_296_789], pa.time32("ms")),
+        pa.array(map(decimal.Decimal, ["-0.05", "120.00"]), pa.decimal128(9, 2)),
+        pa.array([decimal.Decimal(-(10**60))], pa.decimal256(70, 0)),
+        pa.array([b"ab", b"cd"], pa.binary(2)),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_decimals_dates_and_times_mean_what_pyarrow_spells(column):
+    spelled = tuple(column.cast(pa.string()).to_pylist())
+    with_null = pa.concat_arrays([column, column, pa.nulls(1, column.type)])[len(column) :]
+    assert level_of(spelled, with_null) == [*range(len(column)), MISSING]
+
+
+@pytest.mark.parametrize("levels", [("a", "1", "2.5", "true", "NA"), (0, 1, 2.5), (False, True)])
+@pytest.mark.parametrize(
+    "values",
+    [["1", None, " 0", np.nan], [1, None, 0, 2**62], [2.5, np.nan, 1.0], [True, None], [None]],
+)
+def test_plain_objects_are_read_as_their_arrow_array_is(values, levels):
+    objects = np.array(values, object).repeat(2)[::-2][::-1]
+    assert _kernels.read_objects(objects) is not None
+    assert level_of(levels, objects) == level_of(levels, pa.array(values, from_pandas=True))
+
+
+def test_a_verbatim_feature_takes_only_a_null_for_missing():
+    curve = Curve([0], [0], "levels", UNSEEN, missing=MISSING)
+    terms = ModelTerms(0, "identity", [FeatureTerms.unsplit(0, curve)])
+    model = Model.from_bytes(Model(terms, [Feature("c", ("a",), verbatim=True)]).to_bytes())
+    scores = model.score_batch({"c": ["a", "NA", "", None]})
+    assert scores.score.tolist() == [0, UNSEEN, UNSEEN, MISSING]
+
+
 def test_a_text_level_of_digits_stays_text():
     assert level_of(("007", "8"), ["007", "7", "8"]) == [0, UNSEEN, 1]
     assert level_of(("007", "8"), [7.0, 8.0]) == [UNSEEN, 1]
@@ -146,7 +195,10 @@ def test_a_word_for_missing_is_missing_unless_it_is_a_level():
     [
         [None, 0],
         np.array([np.nan, 0]),
-        *([word, "0"] for word in ["nan", "NaN", "", " ", "NA", "n/a", "null", "?"]),
+        *(
+            [word, "0"]
+            for word in ["nan", "NaN", "", " ", "NA", "n/a", "null", "?", "#N/A", "#div/0!"]
+        ),
         pd.array([None, 0], "Int64"),
         pd.Categorical([None, 0]),
         pa.array([5] * 9 + [None, 0])[9:],
@@ -196,8 +248,8 @@ TABLES = {
 def test_every_form_of_a_table_gives_the_same_scores(form, rows):
     model, table = rides_model(), rides_table(rows)
     codes = table.assign(weather=table.weather.map({"clear": 0, "mist": 1, "rain": 2}))
-    amounts = [term.contribution(codes.to_numpy(float)) for term in model.terms().features]
-    assert_array_equal(model.contributions(TABLES[form](table)), np.column_stack(amounts))
+    amounts = [term.value(codes.to_numpy(float)) for term in model.terms().features]
+    assert_array_equal(model.term_values(TABLES[form](table)), np.column_stack(amounts))
 
 
 @pytest.mark.parametrize("coded", [False, True])
@@ -241,7 +293,6 @@ def test_an_exact_name_wins():
         (lambda f: f.assign(weather=[b"mist", b"\xff", b""]), 'row 1: "weather" needs UTF-8'),
         (lambda f: f.assign(hr=[[1]] * 3), '"hr" holds list'),
         (lambda f: dict(f) | {"hr": pa.array([2**31 - 1] * 3, pa.date32())}, 'row 0: "hr" needs'),
-        (lambda f: pl.from_pandas(f).cast({"hr": pl.Int128}), '"hr" holds Int128'),
         (lambda f: f.assign(hr=1j), '"hr" holds complex128'),
         (lambda f: dict(f) | {"temp": [1]}, '"temp" has 1 rows, but "hr" has 3'),
         (lambda f: dict(f.iloc[0]), '"hr" must be a column'),
@@ -279,12 +330,12 @@ def test_only_what_the_model_has_not_learned_is_warned_of_or_refused():
         model.predict(odd)
     with pytest.raises(InputError, match='row 1: "plan" is "gold", a level that the model has not'):
         model.score_batch(odd, strict=True)
-    faults = bad_rows(odd, model.schema, [True, False, True, True])
+    faults = model.bad_rows(odd, strict=True)
     assert [(fault.row, fault.column) for fault in faults] == [(1, "plan"), (2, "minutes")]
 
 
-def test_a_decimal_that_python_cannot_hold_is_still_refused_by_row():
+def test_a_decimal_of_a_scale_that_arrow_forbids_is_refused():
     one = [None, pa.py_buffer(b"\1" + bytes(15))]
     plan = pa.Array.from_buffers(pa.decimal128(5, -(2**31)), 1, one)
-    with pytest.raises(InputError, match='row 0: "plan" is '):
+    with pytest.raises(InputError, match="damaged"):
         churn_model().score_batch(dict(churn_table(1)) | {"plan": plan}, strict=True)

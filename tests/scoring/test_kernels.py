@@ -3,6 +3,8 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import combinations, islice, product
 
 import numpy as np
 import pyarrow as pa
@@ -10,17 +12,25 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from calm_service import (
+    CategoryCalibrator,
     Curve,
     FeatureTerms,
-    InputError,
     Interval,
     Model,
     ModelTerms,
+    PairTerm,
     Rule,
     _kernels,
 )
 from tests.capped import capped_python
-from tests.models import churn_model, churn_table, on, random_model, random_rows
+from tests.models import (
+    churn_model,
+    churn_table,
+    on,
+    random_model,
+    random_model_with_pairs,
+    random_rows,
+)
 from tests.reference import score_row
 from tests.workers import assert_same_scores
 
@@ -35,80 +45,22 @@ def plainly(model, X):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_every_back_end_gives_the_references_bits(seed):
-    model = random_model(seed)
+    model = random_model(seed) if seed % 3 else random_model_with_pairs(seed)
     X = random_rows(model, 200, seed)
     score, amounts, _ = plainly(model, X)
     known = [np.isin(X[:, j], f.codes) | (f.levels is None) for j, f in enumerate(model.schema)]
     unseen = ~np.column_stack(known) & ~np.isnan(X)
     for backend in BACK_ENDS:
         on(model, backend)
-        for scores in (model.score_batch(X), model.score_batch(X, contributions=True)):
+        for scores in (model.score_batch(X), model.score_batch(X, reasons=1, term_values=True)):
             assert_array_equal(scores.score, score)
             assert_array_equal(scores.flags, np.isnan(X).any(1) + 2 * unseen.any(1))
             for counts, odd in ((scores.missing, np.isnan(X)), (scores.unseen, unseen)):
                 assert counts == {f"x{j}": n for j, n in enumerate(odd.sum(0)) if n}
-        assert_array_equal(scores.contributions, amounts)
+        assert_array_equal(scores.term_values, amounts)
         if model.link == "logit":
             expected = np.exp(-np.logaddexp(0, -score))
             assert_allclose(scores.probability, expected, rtol=1e-12, atol=1e-300)
-
-
-@pytest.mark.parametrize("direction", ["up", "down", "either"])
-@pytest.mark.parametrize("seed", range(12))
-def test_reasons_are_the_largest_contributions(seed, direction):
-    model = random_model(seed)
-    X = random_rows(model, 100, seed)
-    _, amounts, regions = plainly(model, X)
-    keys = {"up": -amounts, "down": amounts, "either": -abs(amounts)}[direction]
-    for backend in BACK_ENDS:
-        for k in {1, min(3, X.shape[1]), X.shape[1]}:
-            reasons = on(model, backend).score_batch(X, reasons=k, direction=direction).reasons
-            order = np.argsort(keys, axis=1, kind="stable")[:, :k]
-            assert_array_equal(reasons.feature, order)
-            assert_array_equal(reasons.amount, np.take_along_axis(amounts, order, 1))
-            assert_array_equal(reasons.region, np.take_along_axis(regions, order, 1))
-
-
-def test_tied_reasons_keep_the_features_order():
-    amounts = [1.0, -2.0, 2.0, 1.0, 2.0]
-    terms = [FeatureTerms.unsplit(j, Curve.constant(a)) for j, a in enumerate(amounts)]
-    model = Model(ModelTerms(0, "identity", terms), "abcde")
-    for direction, order in [
-        ("up", [2, 4, 0, 3]),
-        ("down", [1, 0, 3, 2]),
-        ("either", [1, 2, 4, 0]),
-    ]:
-        scores = model.score_batch(np.zeros((1, 5)), reasons=4, direction=direction)
-        assert scores.reasons.feature.tolist() == [order]
-
-
-@pytest.mark.parametrize("k", [1, 2, 3, 4, 5, 17, 40])
-def test_reasons_of_many_features_are_ranked_across_groups_and_blocks(k):
-    rng = np.random.default_rng(k)
-    curves = [Curve([-1, 0, 1], rng.integers(-9, 9, 4)) for _ in range(40)]
-    terms = ModelTerms(0, "identity", [FeatureTerms.unsplit(*pair) for pair in enumerate(curves)])
-    model, X = Model(terms, map(str, range(40))), rng.normal(size=(2100, 40))
-    amounts = np.column_stack([curve(column) for curve, column in zip(curves, X.T, strict=True)])
-    order = np.argsort(-abs(amounts), axis=1, kind="stable")[:, :k]
-    for backend in BACK_ENDS:
-        reasons = on(model, backend).score_batch(X, reasons=k, direction="either").reasons
-        assert_array_equal(reasons.feature, order)
-        assert_array_equal(reasons.amount, np.take_along_axis(amounts, order, 1))
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"direction": "down"}, "no reasons are asked for"),
-        ({"reasons": 1, "direction": "left"}, 'not "left"'),
-        ({"reasons": 5}, "from 0 to 4"),
-        ({"reasons": -1}, "a count of features"),
-        ({"reasons": 1.5}, "a count of features"),
-    ],
-)
-def test_a_request_for_reasons_that_cannot_be_met_is_refused(options, message):
-    with pytest.raises(InputError, match=message):
-        churn_model().score_batch(churn_table(), **options)
 
 
 @pytest.mark.parametrize("classes", [("n", "yes"), ("no", "ye"), (True, False), (7, -1), (0.5, 2)])
@@ -202,11 +154,54 @@ def test_a_chunk_may_end_inside_a_block(seed):
         assert_same_scores(model.score_batch(chunked, **options), model.score_batch(X, **options))
 
 
-def test_sixty_four_leaves_and_a_fallback_are_told_apart():
-    rules = [Rule({0: Interval(i, i + 1)}) for i in range(64)]
-    term = FeatureTerms(0, [Curve.constant(i) for i in range(64)], rules, Curve.constant(-1))
+@pytest.mark.parametrize("leaves", [31, 32, 33, 64])
+def test_many_leaves_and_a_fallback_are_told_apart(leaves):
+    rules = [Rule({0: Interval(i, i + 1)}) for i in range(leaves)]
+    term = FeatureTerms(0, [Curve.constant(i) for i in range(leaves)], rules, Curve.constant(-1))
     model = Model(ModelTerms(0, "identity", [term]), ["x"])
-    assert model.predict(np.arange(65.0)[:, None]).tolist() == [*range(64), -1]
+    X = np.tile(np.arange(leaves + 1.0), 3)[:, None]
+    for backend in BACK_ENDS:
+        assert on(model, backend).predict(X).tolist() == [*range(leaves), -1] * 3
+
+
+def stepped_model(cuts, pairs=0):
+    """A classifier with a step curve for each count of `cuts`, and last a flat one."""
+    rng = np.random.default_rng(pairs)
+
+    def steps(values):
+        return Curve(np.sort(rng.normal(size=len(values) - 1)), values, missing=values[-1])
+
+    curves = [steps(rng.normal(size=count + 1)) for count in cuts]
+    features = [FeatureTerms.unsplit(j, c) for j, c in enumerate([*curves, Curve.constant(0.0)])]
+    tables = [
+        PairTerm(sides, [steps(np.arange(n)) for n in (5, 9)], rng.normal(size=(5, 9)))
+        for sides in islice(combinations(range(len(cuts)), 2), pairs)
+    ]
+    names = [f"x{j}" for j in range(len(features))]
+    return Model(ModelTerms(0.1, "logit", features, tables), names)
+
+
+@pytest.mark.parametrize("pairs", [0, 4, 11])
+def test_curves_of_every_size_and_many_pairs_give_the_references_bits(pairs):
+    model = stepped_model([1, 15, 16, 31, 32, 63, 64, 127, 128], pairs)
+    X = random_rows(model, 600)
+    score, _, _ = plainly(model, X)
+    for backend in BACK_ENDS:
+        scores = on(model, backend).score_batch(X)
+        assert_array_equal(scores.score, score)
+        assert_array_equal(scores.flags, np.isnan(X).any(1))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "i4"])
+def test_a_matrix_of_many_blocks_scores_and_calibrates_as_its_columns_do(dtype):
+    model, rng = stepped_model([3, 40, 200, 7, 20], pairs=5), np.random.default_rng(0)
+    X = np.column_stack([2 * rng.normal(size=(9003, 5)), rng.integers(3, size=9003)]).astype(dtype)
+    logits, category = model.decision_function(X), X[:, 5]
+    calibrator = CategoryCalibrator().fit(logits, rng.logistic(size=len(X)) < category, category)
+    model = model.with_calibrator(calibrator, by="x5")
+    for backend, rows in product(BACK_ENDS, (X, X[::-2])):
+        score = partial(on(model, backend).score_batch, contributions=True, reasons=2)
+        assert_same_scores(score(rows), score(as_columns(rows)))
 
 
 def test_threads_share_one_model():
@@ -237,7 +232,7 @@ def test_a_forked_child_scores_after_its_parent():
 
 
 @pytest.mark.parametrize(
-    "method", ["decision_function", "predict", "predict_proba", "contributions"]
+    "method", ["decision_function", "predict", "predict_proba", "contributions", "term_values"]
 )
 def test_memory_beyond_the_output_does_not_grow_with_the_batch(method):
     rows = 3_000_000

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from calm_service import Curve, Feature, FeatureTerms, Model, ModelTerms, _kernels
-from calm_service.tables.coding import encode
+from calm_service.data.coding import encode
 from tests.models import on, random_model, random_rows
 
 pytestmark = [

@@ -1,8 +1,6 @@
-import asyncio
 import itertools
 import threading
 from contextlib import ExitStack
-from types import SimpleNamespace
 
 import grpc
 import numpy as np
@@ -12,12 +10,8 @@ import pytest
 
 from calm_service import Client, RemoteError
 from calm_service.generated import scoring_pb2 as pb
-from calm_service.wire.batch import Batch, Options
-from calm_service.wire.limits import WorkerLimits
-from calm_service.worker.core import Core
-from calm_service.worker.metrics import Metrics
-from calm_service.worker.repository import Served
-from tests.models import churn_model, churn_table
+from calm_service.protocol.limits import WorkerLimits
+from tests.models import churn_table
 from tests.workers import arrow_bytes, score_stub, start_worker, stream_stub, wait_until
 
 LIMITS = {
@@ -110,37 +104,6 @@ def test_a_client_that_stops_reading_leaves_room_for_others(worker, channel):
     for stream in stalled:
         stream.cancel()
     wait_until(lambda: worker.metric("calm_bytes_in_flight") == 0)
-
-
-def test_small_work_passes_queued_work_and_cancelled_or_late_work_is_dropped():
-    core, served = Core(None, WorkerLimits(), Metrics(None)), Served("churn", 1, churn_model())
-    gate, decoded = threading.Event(), []
-
-    async def score(name, size, seconds_left=None):
-        def read(model):
-            decoded.append(name)
-            if name == "large":
-                gate.wait(60)
-            return churn_table(1)
-
-        context = SimpleNamespace(peer=lambda: "peer", time_remaining=lambda: seconds_left)
-        call = core.admission.open(context, streaming=False)
-        return await core.score(call, served, Batch(1, size, read), Options(), len)
-
-    async def scenario():
-        large = [asyncio.create_task(score("large", 3 << 20)) for _ in range(8)]
-        cancelled = asyncio.create_task(score("cancelled", 3 << 20))
-        assert await asyncio.create_task(score("small", 100)) == 1
-        cancelled.cancel()
-        late = asyncio.create_task(score("late", 100, seconds_left=0))
-        await asyncio.wait([cancelled, late])
-        assert late.exception().code == grpc.StatusCode.DEADLINE_EXCEEDED
-        gate.set()
-        assert await asyncio.gather(*large) == [1] * 8
-
-    asyncio.run(scenario())
-    assert sorted(decoded) == ["large"] * 8 + ["small"]
-    assert core.admission.bytes_in_flight == core.admission.open_calls == 0
 
 
 def test_refused_requests_are_not_kept_in_memory(plain_worker, plain_channel):

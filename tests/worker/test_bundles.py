@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from calm_service.generated import scoring_pb2 as pb
-from calm_service.wire.bundles import BUNDLE_BYTES, MOST_BUNDLED, Bundler, unbundle
+from calm_service.protocol.bundles import BUNDLE_BYTES, MOST_BUNDLED, Bundler, unbundle
 from tests.models import rides_model
 from tests.workers import score_stub, stream_stub
 

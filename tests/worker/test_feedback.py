@@ -1,6 +1,8 @@
 import asyncio
 import json
 import sqlite3
+import sys
+import time
 import warnings
 from contextlib import ExitStack, closing, contextmanager
 
@@ -11,16 +13,22 @@ import pytest
 from typer.testing import CliRunner
 
 import calm_service as calm
-from benchmarks.feedback_kills import trial
+from benchmarks.feedback_kills import full_disk, killed_worker, stopped_postgres
 from calm_service.cli.commands.calibration import app
 from calm_service.generated import feedback_pb2 as pb
-from tests.feedback import events, postgres  # noqa: F401
+from tests.feedback_events import events, postgres  # noqa: F401
 from tests.models import churn_model, churn_table
 from tests.workers import start_worker, wait_until
 
 TABLE = churn_table()
 LEARNER = churn_model().with_calibrator(calm.StreamingCalibrator(), by="country")
 DIGEST = LEARNER.digest
+POSITIVES = {
+    "ids": range(500),
+    "logits": np.full(500, -1),
+    "labels": np.ones(500),
+    "category": "US",
+}
 NAMES = [
     "learns",
     "frozen",
@@ -31,6 +39,7 @@ NAMES = [
     "corrected",
     "mistaken",
     "new",
+    "held",
 ]
 
 
@@ -159,7 +168,12 @@ def test_a_freeze_holds_while_learning_goes_on_and_through_a_reload(client, work
 
 
 LOGITS = {"logit": np.array([0.5, 0.5]), "category": np.array([7, 8])}
-WRONG = {"ids": np.arange(200), "logits": np.zeros(200), "labels": np.ones(200), "category": 7}
+WRONG = {
+    "ids": np.arange(200),
+    "logits": np.zeros(200),
+    "labels": np.arange(200) >= 20,
+    "category": 7,
+}
 
 
 def test_late_labels_for_a_retired_model_are_kept_and_change_no_other(client, folder):
@@ -170,7 +184,7 @@ def test_late_labels_for_a_retired_model_are_kept_and_change_no_other(client, fo
     wait_until(lambda: client.calibration_state("swapped", digest=old.digest).up_to_date)
     np.testing.assert_array_equal(settled(client, "swapped", LOGITS).probability, old.probability)
     exported = client.export_calibration("swapped", digest=old.digest).score_batch(LOGITS)
-    assert exported.probability[0] > 0.95
+    assert exported.probability[0] > 0.85
 
     calm.Model.of_logits(calm.StreamingCalibrator(), source="old").save(folder / "swapped.calm")
     wait_until(lambda: client.score_batch("swapped", LOGITS).digest == old.digest)
@@ -179,8 +193,8 @@ def test_late_labels_for_a_retired_model_are_kept_and_change_no_other(client, fo
 
 def test_a_file_with_a_new_calibrator_takes_effect(client, folder):
     client.feedback("refiled", digest=client.score_batch("refiled", LOGITS).digest, **WRONG)
-    assert settled(client, "refiled", LOGITS).probability[0] > 0.95
-    refitted = calm.StreamingCalibrator().fit(np.zeros(200), np.zeros(200), 7)
+    assert settled(client, "refiled", LOGITS).probability[0] > 0.85
+    refitted = calm.StreamingCalibrator().fit(np.zeros(200), np.arange(200) < 2, 7)
     calm.Model.of_logits(refitted, source="old").save(folder / "refiled.calm")
     wait_until(lambda: client.score_batch("refiled", LOGITS).probability[0] < 0.05)
     assert client.calibration_state("refiled").overall.events == 0
@@ -205,8 +219,9 @@ def test_what_cannot_be_learned_is_refused_with_its_cause(client, worker):
         client.calibration_state("absent")
     with refused_with("NOT_FOUND", "no revision 9"):
         client.freeze_calibration("refused", revision=9)
-    with refused_with("FAILED_PRECONDITION", "StreamingCalibrator"):
-        client.feedback("fixed", **good)
+    for digest in (DIGEST, "0" * 64):
+        with refused_with("FAILED_PRECONDITION", "StreamingCalibrator"):
+            client.feedback("fixed", **good | {"digest": digest})
     with grpc.insecure_channel(worker.address) as channel:
         for change, message in [
             ({"weights": [1]}, '2 ids, but 1 of "weights"'),
@@ -231,6 +246,9 @@ def test_the_asyncio_client_has_the_same_calls(client, worker):
             ) == calm.FeedbackReceipt(300, 0, 0)
             assert [r.learned async for r in other.feedback_stream("async", batches())] == [0, 300]
             assert (await other.calibration_state("async")).overall.events == 600
+            await other.feedback("async", digest=DIGEST, **POSITIVES)
+            assert (await other.discard_feedback("async")).held == 0
+            assert (await other.accept_feedback("async")).overall.events == 600
             assert (await other.export_calibration("async")).calibrator_revision == 0
             assert not (await other.release_calibration("async")).frozen
             assert (await other.reset_calibration("async")).overall.events == 0
@@ -259,9 +277,22 @@ def test_an_operator_has_a_command_for_each_call(client, worker, tmp_path, run_c
 
 
 def test_no_acknowledged_event_is_lost_or_counted_twice_through_sigkill(tmp_path):
-    acknowledged, *errors = trial(tmp_path, kills=3)
+    acknowledged, *errors = killed_worker(tmp_path, kills=3)
     assert acknowledged > 16 * 1024
     assert errors == [0, 0, 0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="another process's limits are set by prlimit")
+def test_no_acknowledged_event_is_lost_or_counted_twice_through_a_full_disk(tmp_path):
+    refusals, *errors = full_disk(tmp_path, times=2)
+    assert refusals >= 2
+    assert errors == [0, 0]
+
+
+def test_no_acknowledged_event_is_lost_or_counted_twice_when_postgresql_stops(postgres, tmp_path):  # noqa: F811
+    refusals, *errors = stopped_postgres(tmp_path, postgres, times=1)
+    assert refusals >= 1
+    assert errors == [0, 0]
 
 
 def test_scoring_does_not_wait_for_a_store_that_is_locked(tmp_path):
@@ -274,7 +305,9 @@ def test_scoring_does_not_wait_for_a_store_that_is_locked(tmp_path):
                 client.feedback("churn", digest=DIGEST, **events(1), timeout=60)
             assert client.score_batch("churn", TABLE).calibrator_revision == 0
         wait_until(lambda: any("not being updated" in e["event"] for e in worker.logs()))
-        assert client.feedback("churn", digest=DIGEST, **events(1), timeout=60).learned == 300
+        # A thread that still waits for the lock has the store taken for stuck a moment longer.
+        with calm.Client(worker.address, retries=20, timeout=60) as patient:
+            assert patient.feedback("churn", digest=DIGEST, **events(1)).learned == 300
 
 
 def test_two_workers_on_one_postgresql_agree_and_outlast_its_crash(postgres, tmp_path):  # noqa: F811
@@ -319,12 +352,12 @@ def test_probabilities_sent_as_logits_are_warned_of(client):
 
 
 def test_the_refusal_of_a_shortened_digest_gives_the_whole_one(client):
-    with refused_with("NOT_FOUND", f"the newest version's is {DIGEST}"):
+    with refused_with("NOT_FOUND", f"the live version's is {DIGEST}"):
         client.calibration_state("learns", digest=DIGEST[:12])
 
 
 def test_categories_that_are_no_levels_of_the_feature_are_learned_with_a_warning(client):
-    sent = {"digest": DIGEST, "logits": np.zeros(200), "labels": np.ones(200)}
+    sent = {"digest": DIGEST, "logits": np.zeros(200), "labels": np.arange(200) % 3 == 0}
     with warnings.catch_warnings(action="error"):
         client.feedback("new", ids=range(200), category=[" us", "", "NA", "DE"] * 50, **sent)
     with pytest.warns(calm.InputWarning, match='"country" has no level "Atlantis", "7":'):
@@ -335,7 +368,10 @@ def test_categories_that_are_no_levels_of_the_feature_are_learned_with_a_warning
         assert client.feedback("new", ids=range(400, 600), **sent).learned == 200
 
 
-def test_a_worker_that_starts_without_its_store_warns_until_it_is_back(postgres, tmp_path):  # noqa: F811
+def test_a_worker_that_starts_without_its_store_serves_its_last_revision_and_warns(
+    postgres,  # noqa: F811
+    tmp_path,
+):
     LEARNER.save(tmp_path / "churn.calm")
     flags = tmp_path / "churn.calm", "--state", postgres.new_database(), "--refit-seconds", "0"
     with start_worker(*flags) as worker, calm.Client(worker.address) as client:
@@ -348,7 +384,9 @@ def test_a_worker_that_starts_without_its_store_warns_until_it_is_back(postgres,
             worker = stack.enter_context(start_worker(*flags))
             client = stack.enter_context(calm.Client(worker.address, retries=0))
             with pytest.warns(RuntimeWarning, match="feedback store has not answered"):
-                assert client.score_batch("churn", TABLE).calibrator_revision == 0
+                during = client.score_batch("churn", TABLE)
+            assert during.calibrator_revision == frozen.calibrator_revision == 1
+            np.testing.assert_array_equal(during.probability, frozen.probability)
             with refused_with("UNAVAILABLE", "feedback store has not answered"):
                 client.score_batch("churn", TABLE, strict=True)
         finally:
@@ -356,3 +394,73 @@ def test_a_worker_that_starts_without_its_store_warns_until_it_is_back(postgres,
         wait_until(lambda: any("updated again" in e["event"] for e in worker.logs()))
         scores = client.score_batch("churn", TABLE, strict=True)
         np.testing.assert_array_equal(scores.probability, frozen.probability)
+
+
+def test_a_worker_with_neither_its_store_nor_a_copy_is_not_ready_until_it_is_back(
+    postgres,  # noqa: F811
+    tmp_path,
+):
+    LEARNER.save(tmp_path / "churn.calm")
+    flags = tmp_path / "churn.calm", "--state", postgres.new_database()
+    with ExitStack() as stack:
+        postgres.stop()
+        try:
+            worker = stack.enter_context(start_worker(*flags))
+            client = stack.enter_context(calm.Client(worker.address, retries=0))
+            with pytest.raises(OSError, match="503"):
+                worker.http("/ready")
+            with pytest.raises(calm.RemoteError, match="revision to serve is not known"):
+                client.score_batch("churn", TABLE)
+        finally:
+            postgres.start()
+        wait_until(lambda: worker.metric("calm_model_problems") == 0)
+        assert client.score_batch("churn", TABLE, strict=True).calibrator_revision == 0
+
+
+def test_a_hold_shows_in_the_receipt_the_metric_the_log_and_the_status(client, worker):
+    def command(name, *flags):
+        words = ["calibration", name, "held", "--remote", worker.address, *map(str, flags)]
+        return CliRunner().invoke(app, words, catch_exceptions=False).stdout
+
+    def logged(event):
+        return [e for e in worker.logs() if e["event"] == event and e["model"] == "held"]
+
+    client.feedback("held", digest=DIGEST, **events(1))
+    before = settled(client, "held").probability
+    receipt = client.feedback("held", digest=DIGEST, **POSITIVES)
+    assert (receipt.learned, receipt.held) == (0, 500)
+    assert receipt.hold_reason.startswith("one class alone: every label is 1, where the served")
+    np.testing.assert_array_equal(settled(client, "held").probability, before)
+    wait_until(lambda: worker.metric("calm_feedback_held_events", model="held") == 500)
+    assert wait_until(lambda: logged("feedback is held"))[0]["reasons"] == [receipt.hold_reason]
+    assert receipt.hold_reason in command("status")
+    (hold,) = json.loads(command("status", "--json"))["holds"]
+
+    with pytest.raises(calm.InputError, match="there is no hold 99"):
+        command("discard", "--hold", 99)
+    assert command("discard", "--hold", hold["number"]).startswith("events still held: 0")
+    wait_until(lambda: logged("no feedback is held"))
+    assert client.feedback("held", digest=DIGEST, **POSITIVES).held == 500
+    command("accept")
+    assert client.calibration_state("held").overall.events == 800
+    assert settled(client, "held").probability.mean() > before.mean() + 0.05
+
+
+def test_with_a_label_window_only_old_decisions_are_learned(tmp_path):
+    LEARNER.save(tmp_path / "churn.calm")
+    flags = tmp_path / "churn.calm", "--state", tmp_path / "state", "--label-window", "30d"
+    with start_worker(*flags) as worker, calm.Client(worker.address) as client:
+
+        def send(seed, **time):
+            return client.feedback("churn", digest=DIGEST, **events(seed), **time)
+
+        assert send(1, decided_at="2020-01-31") == calm.FeedbackReceipt(300, 0, 0)
+        assert send(2, decided_at=pd.Timestamp.now("UTC") - pd.Timedelta("29D")).waiting == 300
+        with pytest.warns(calm.InputWarning, match="no decided_at was sent"):
+            assert send(3).waiting == 300
+        with pytest.raises(calm.InputError, match="must be in the past, in seconds"):
+            send(4, decided_at=time.time() * 1000)
+        send(4, decided_at=time.time() - 30 * 86_400 + 1)
+        wait_until(lambda: client.calibration_state("churn").overall.events == 600)
+        wait_until(lambda: worker.metric("calm_feedback_waiting_events") == 600)
+        assert client.calibration_state("churn").waiting == 600

@@ -13,8 +13,8 @@ import tritonclient.grpc.aio as aio_triton
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from benchmarks.inference import malformed
-from benchmarks.trials import variant
+from benchmarks.malformed import INFERENCE, refusals
+from benchmarks.trials import served, variant
 from calm_service import Client, Curve, Feature, FeatureTerms, Model, ModelTerms
 from calm_service.generated import inference_pb2
 from tests.models import churn_model, churn_table
@@ -89,8 +89,10 @@ def test_each_of_our_fields_is_as_tritonclient_has_it():
         for nested in ours.nested_types:
             assert_within(nested)
 
+    from_kserve = ("RepositoryModelLoadResponse", "RepositoryModelUnloadResponse")
     for message in inference_pb2.DESCRIPTOR.message_types_by_name.values():
-        assert_within(message)
+        if message.name not in from_kserve:
+            assert_within(message)
     theirs = service_pb2.DESCRIPTOR.pool.FindEnumTypeByName("inference.DataType")
     assert inference_pb2.DataType.items() == [(v.name, v.number) for v in theirs.values]
 
@@ -283,6 +285,7 @@ def test_a_stream_keeps_its_order_and_goes_on_after_a_bad_request(client):
     first, error, last = (replies.get(timeout=60) for _ in range(3))
     assert (first.get_response().id, last.get_response().id) == ("0", "2")
     assert error.message().startswith('NOT_FOUND: no model is named "absent"')
+    assert error.message().endswith(' (request "1")')
     np.testing.assert_array_equal(last.as_numpy("score"), CHURN.decision_function(TABLE[2:]))
 
 
@@ -290,6 +293,62 @@ def test_an_error_on_a_stream_carries_the_requests_id(stub):
     (reply,) = stub.ModelStreamInfer(iter([service_pb2.ModelInferRequest(id="lost")]))
     assert reply.error_message
     assert reply.infer_response.id == "lost"
+
+
+def mlserver_request(model="lines", name="input-1", **fields):
+    """`MATRIX`, as MLServer's `NumpyRequestCodec` encodes it."""
+    codec = {"content_type": {"string_param": "np"}}
+    request = service_pb2.ModelInferRequest(model_name=model, parameters=codec, **fields)
+    contents = {"int64_contents": MATRIX.ravel()}
+    request.inputs.add(
+        name=name, datatype="INT64", shape=MATRIX.shape, parameters=codec, contents=contents
+    )
+    return request
+
+
+@pytest.mark.parametrize("name", ["input-0", "input-1"])
+def test_a_lone_numbered_tensor_is_the_matrix(client, name):
+    result = client.infer("lines", [tensor(name, MATRIX)])
+    assert_outputs(result, LINES.score_batch(MATRIX), ["prediction", "score", "flags"])
+
+
+def test_mlservers_numpy_codec_gets_the_one_output_that_it_can_decode(stub):
+    (prediction,) = stub.ModelInfer(mlserver_request()).outputs
+    assert prediction.contents.fp64_contents == LINES.predict(MATRIX).tolist()
+    assert len(stub.ModelInfer(mlserver_request(name="input")).outputs) == 3
+    named = mlserver_request(outputs=[{"name": "flags"}, {"name": "score"}])
+    assert len(stub.ModelInfer(named).outputs) == 2
+
+
+def test_mlservers_stream_has_plain_replies_and_ends_at_a_refusal(worker):
+    requests = [mlserver_request(id="a"), mlserver_request("absent"), mlserver_request()]
+    with grpc.insecure_channel(worker.address) as channel:
+        replies = channel.stream_stream(
+            "/inference.GRPCInferenceService/ModelStreamInfer",
+            service_pb2.ModelInferRequest.SerializeToString,
+            service_pb2.ModelInferResponse.FromString,
+        )(iter(requests))
+        first = next(replies)
+        assert (first.id, first.model_name, first.model_version) == ("a", "lines", "1")
+        assert first.outputs[0].contents.fp64_contents == LINES.predict(MATRIX).tolist()
+        with pytest.raises(grpc.RpcError, match='no model is named "absent"'):
+            next(replies)
+
+
+def test_tritonclient_keeps_its_own_replies_though_it_names_a_content_type(client):
+    replies = queue.Queue()
+    client.start_stream(lambda result, error: replies.put(error or result))
+    client.async_stream_infer("lines", [tensor("input", MATRIX)], parameters={"content_type": "np"})
+    names = ["prediction", "score", "flags"]
+    assert_outputs(replies.get(timeout=60), LINES.score_batch(MATRIX), names)
+
+
+def test_kserves_client_loads_and_unloads_by_field_1(worker, client):
+    with grpc.insecure_channel(worker.address) as channel:
+        for method, is_ready in (("Unload", False), ("Load", True)):
+            call = channel.unary_unary(f"/inference.GRPCInferenceService/RepositoryModel{method}")
+            assert call(b"\x0a\x05spare") == b"\x0a\x05spare\x10\x01"
+            assert client.is_model_ready("spare") == is_ready
 
 
 def test_the_asyncio_client_is_served_unary_and_streamed(worker):
@@ -348,8 +407,9 @@ def test_a_model_is_unloaded_and_loaded_again(client):
 
     client.unload_model("spare")
     assert state() == ("UNAVAILABLE", "unloaded", False)
-    with pytest.raises(InferenceServerException, match="takes no configuration or files"):
-        client.load_model("spare", config="{}", files={"file:1/model.calm": b""})
+    for file in (b"", bytes(1 << 20)):
+        with pytest.raises(InferenceServerException, match="takes no configuration or files"):
+            client.load_model("spare", config="{}", files={"file:1/model.calm": file})
     with pytest.raises(InferenceServerException, match="no model is named"):
         client.load_model("../spare")
     client.load_model("spare")
@@ -357,7 +417,8 @@ def test_a_model_is_unloaded_and_loaded_again(client):
 
 
 def test_each_malformed_request_gets_a_status_that_names_its_cause():
-    assert malformed(2000).value == 0
+    with served() as (worker, _):
+        assert refusals(worker, INFERENCE, 2000).value == 0
 
 
 @pytest.mark.skipif(not shutil.which("perf_analyzer"), reason="perf_analyzer is not installed")

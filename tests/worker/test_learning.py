@@ -6,12 +6,13 @@ import pytest
 
 import calm_service as calm
 from calm_service import CalmError
-from calm_service.storage import feedback_database
-from calm_service.storage.calibrators import to_message
-from calm_service.storage.feedback import Batch
-from calm_service.storage.feedback_errors import NotStored, StoreUnavailable, StoreUnusable
-from calm_service.storage.feedback_ledger import LedgerKey
-from calm_service.worker.learning import Learning, LearningSettings
+from calm_service.feedback import database as feedback_database
+from calm_service.feedback.errors import NotStored, StoreUnavailable, StoreUnusable
+from calm_service.feedback.ledger import LedgerKey
+from calm_service.feedback.store import Batch
+from calm_service.format.calibrators import to_message
+from calm_service.worker.learning import Learning
+from calm_service.worker.settings import LearningSettings
 from tests.models import churn_model
 from tests.workers import start_worker, wait_until
 
@@ -32,7 +33,8 @@ def flag_model():
 
 def taught(learning):
     learning.attach("flag", 1, model := flag_model())
-    batch = Batch(list(map(str, range(200))), [0] * 200, [1, 0] * 100, ["TRUE", "0"] * 100)
+    labels = [0, 1] * 6 + [1, 0] * 94
+    batch = Batch(list(map(str, range(200))), [0] * 200, labels, ["TRUE", "0"] * 100)
     learning.store.add(LedgerKey("flag", model.digest), batch)
     wait_until(lambda: learning.current("flag", model).calibrator_revision)
     return learning.current("flag", model)
@@ -74,7 +76,9 @@ def test_calls_give_up_behind_one_that_hangs(learning):
 
 def test_after_a_restore_a_revision_is_read_again_though_its_number_is_the_same(learning, tmp_path):
     served = taught(learning)
-    restored = to_message(calm.CategoryCalibrator().fit([0] * 99, [0] * 99)).SerializeToString()
+    restored = to_message(
+        calm.CategoryCalibrator().fit([0] * 99, [1] + [0] * 98)
+    ).SerializeToString()
     with closing(sqlite3.connect(tmp_path / "state", 60)) as other, other:
         other.execute("UPDATE calm_revisions SET calibrator = ? WHERE number = 1", [restored])
     wait_until(lambda: learning.store.close() or learning.versions("flag")[0].current is not served)
@@ -89,3 +93,21 @@ def test_a_worker_whose_state_is_in_no_folder_does_not_start(tmp_path):
     ):
         pass
     assert "does not exist" in raised.value.__notes__[0]
+
+
+def test_feedback_builds_on_the_calibrator_that_the_file_started_from(learning):
+    earlier = calm.CategoryCalibrator().fit([0] * 1000, [1] + [0] * 9 + [0, 0, 0, 0, 1] * 198)
+    start = calm.StreamingCalibrator().start_from(earlier)
+    learning.attach("flag", 1, model := flag_model().with_calibrator(start, "member"))
+    learning.store.add(LedgerKey("flag", model.digest), Batch(["a"], [0], [0], ["true"]))
+    wait_until(lambda: learning.current("flag", model).calibrator_revision)
+    served = learning.current("flag", model).predict_proba({"member": [1, 0]})[:, 1]
+    assert served == pytest.approx([0.2, 0.2], abs=0.02)
+
+
+def test_the_log_says_when_a_new_calibrator_sets_feedback_aside(learning, caplog):
+    taught(learning)
+    assert not caplog.messages
+    learning.attach("flag", 2, flag_model().with_calibrator(calm.StreamingCalibrator(9), "member"))
+    assert caplog.messages == ["calibration starts afresh"]
+    assert caplog.records[0].fields["events_set_aside"] == 200

@@ -39,9 +39,9 @@ def infer(rows=1, size=4, reasons=0, contributions=False, model="churn"):
 
 def padded(request, size):
     """With an unknown field, whose length takes four bytes."""
-    spare = size - len(request) - 5
+    spare = size - len(request) - 6
     length = bytes(spare >> 7 * place & 0x7F | 0x80 * (place < 3) for place in range(4))
-    return request + b"\x72" + length + bytes(spare)
+    return request + b"\xa2\x06" + length + bytes(spare)
 
 
 def with_fields(count):
@@ -172,3 +172,11 @@ def test_unary_calls_have_the_same_limit_beside_the_streams(tight_worker):
             done.set()
         assert "3 unary calls open" in refused.details()
         assert [call.code() for call in calls].count(grpc.StatusCode.OK) == STREAMS
+
+
+def test_a_nested_request_that_python_answers_has_a_small_limit(plain_worker):
+    path = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
+    list_services = b"\x3a\x00"
+    assert refusal(plain_worker, path, padded(list_services, 1 << 18)) is None
+    cause = refusal(plain_worker, path, padded(list_services, (1 << 18) + 1))
+    assert re.match("RESOURCE_EXHAUSTED: .* at most 262,144 bytes", cause)

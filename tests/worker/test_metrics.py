@@ -35,6 +35,8 @@ def test_metrics_count_what_was_scored_and_take_no_label_from_a_request(models):
         assert worker.metric("calm_probability_bucket", le="0.3") == (chances <= 0.3).sum()
         assert worker.metric("calm_probability_sum") == pytest.approx(chances.sum())
         assert worker.metric("calm_score_bucket", le="+Inf") == 20_000
+        assert worker.metric("calm_score_count") == 20_000
+        assert worker.metric("calm_score_sum") == pytest.approx(rides.sum(), rel=0.2)
         share = worker.metric("calm_score_bucket", le="200.0") / 20_000
         assert share == pytest.approx((rides <= 200).mean(), abs=0.15)
         assert "invented" not in worker.http("/metrics")
@@ -68,4 +70,11 @@ def test_each_request_is_a_span_under_the_callers_and_holds_no_value(models):
     assert scored.name == "calm.v1.Scoring/Score"
     assert (scored.trace_id.hex(), scored.parent_span_id.hex()) == ("ab" * 16, "cd" * 8)
     assert refused.status.code == refused.status.STATUS_CODE_ERROR
+    assert {a.key: a.value.string_value for a in refused.attributes} == {
+        "rpc.system.name": "grpc",
+        "rpc.method": "calm.v1.Scoring/Score",
+        "rpc.response.status_code": "INVALID_ARGUMENT",
+        "error.type": "INVALID_ARGUMENT",
+    }
+    assert scored.start_time_unix_nano < scored.end_time_unix_nano <= refused.start_time_unix_nano
     assert "private" not in str(refused)

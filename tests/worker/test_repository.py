@@ -6,24 +6,28 @@ import grpc
 import pytest
 
 from calm_service import Client, ModelError, RemoteError
-from calm_service.wire.status import Refusal
-from calm_service.worker.repository import Entry, Repository
+from calm_service.protocol.status import Refusal
+from calm_service.worker.repository import Repository
 from tests.models import churn_model, churn_table, random_model, rides_model
 from tests.workers import start_worker, wait_until
 
 OLD, NEW = random_model(0), random_model(1)
-NO_LEARNING = SimpleNamespace(
-    warning=lambda name, model: "",
-    attach=lambda *_: None,
-    detach=lambda *_: None,
-    current=lambda _, m: m,
-)
+NO_LEARNING = SimpleNamespace(attach=lambda *_: None, detach=lambda *_: None)
 
 
-def started(*paths, shared=None, strict=True):
-    repository = Repository(paths, 0.01, shared, NO_LEARNING)
-    asyncio.run(repository.start(strict=strict))
+def started(*paths, model_name=None):
+    repository = Repository(paths, NO_LEARNING, lambda entries: None, model_name)
+    asyncio.run(repository.start())
     return repository
+
+
+def digests(repository):
+    """Of what is served, by name and version."""
+    return {entry[:2]: entry.loaded.model.digest for entry in repository.index() if entry.loaded}
+
+
+def problems(repository):
+    return [entry.reason for entry in repository.index() if entry.reason]
 
 
 def refresh(repository, times=1):
@@ -38,12 +42,15 @@ def test_the_newest_version_is_served_unless_one_is_pinned(tmp_path):
     OLD.save(tmp_path / "plain.v2.calm")
     for ignored in ("m/latest.calm", "m/.11.calm", "m/12.calm.part", "notes.txt"):
         OLD.save(tmp_path / ignored)
-    repository = started(tmp_path)
-    assert [entry[:2] for entry in repository.index()] == [("m", 9), ("m", 10), ("plain.v2", 1)]
-    assert repository.find("m").model.digest == NEW.digest
-    assert repository.find("m", 9).model.digest == OLD.digest
-    with pytest.raises(Refusal, match='"m" has no version 8'):
-        repository.find("m", 8)
+    with start_worker(tmp_path) as worker, Client(worker.address) as client:
+        listed = [(status.name, status.version) for status in client.list_models()]
+        assert listed == [("m", 9), ("m", 10), ("plain.v2", 1)]
+        assert client.describe("m").digest == NEW.digest
+        assert client.describe("m", version=9).digest == OLD.digest
+        with pytest.raises(RemoteError, match='"m" has no version 8'):
+            client.describe("m", version=8)
+        with pytest.raises(RemoteError, match=r'named "../m"; there are: "m", "plain.v2"'):
+            client.describe("../m")
 
 
 def test_a_half_copied_file_leaves_the_old_contents_serving_and_is_reported(tmp_path):
@@ -55,12 +62,11 @@ def test_a_half_copied_file_leaves_the_old_contents_serving_and_is_reported(tmp_
     path.write_bytes(whole[:-10])
     refresh(repository, 3)
     (entry,) = repository.index()
-    assert entry.ready and "truncated" in entry.reason
-    assert repository.find("m").model.digest == OLD.digest
+    assert entry.loaded and "truncated" in entry.reason
+    assert digests(repository) == {("m", 1): OLD.digest}
     path.write_bytes(whole)
     refresh(repository)
-    assert repository.index() == [Entry("m", 1, True, "")]
-    assert repository.find("m").model.digest == NEW.digest
+    assert digests(repository) == {("m", 1): NEW.digest} and not problems(repository)
 
 
 def test_a_removed_version_serves_until_its_successor_is_good(tmp_path):
@@ -70,10 +76,10 @@ def test_a_removed_version_serves_until_its_successor_is_good(tmp_path):
     (tmp_path / "m" / "2.calm").touch()
     (tmp_path / "m" / "1.calm").unlink()
     refresh(repository, 3)
-    assert repository.find("m").version == 1
+    assert digests(repository) == {("m", 1): OLD.digest}
     NEW.save(tmp_path / "m" / "2.calm")
     refresh(repository)
-    assert repository.index() == [Entry("m", 2, True, "")]
+    assert digests(repository) == {("m", 2): NEW.digest} and not problems(repository)
     (tmp_path / "m" / "2.calm").unlink()
     refresh(repository, 2)
     assert repository.index() == []
@@ -85,7 +91,7 @@ def test_a_folder_that_cannot_be_listed_changes_nothing(tmp_path):
     repository = started(tmp_path / "a")
     (tmp_path / "a").rename(tmp_path / "b")
     refresh(repository, 3)
-    assert repository.find("m").model.digest == OLD.digest
+    assert digests(repository) == {("m", 1): OLD.digest}
 
 
 def test_a_swapped_link_is_followed_as_in_a_kubernetes_volume(tmp_path):
@@ -100,7 +106,7 @@ def test_a_swapped_link_is_followed_as_in_a_kubernetes_volume(tmp_path):
     (tmp_path / "..next").symlink_to("..2")
     (tmp_path / "..next").replace(tmp_path / "..data")
     refresh(repository)
-    assert [served.model.digest for served in repository.served()] == [NEW.digest]
+    assert digests(repository) == {("m", 1): NEW.digest}
 
 
 def test_two_files_for_one_version_are_refused_by_name(tmp_path):
@@ -118,22 +124,34 @@ def test_a_name_never_reaches_a_file_outside_the_repository(tmp_path):
     for name in ("../outside", str(tmp_path / "outside"), "..", "\0"):
         with pytest.raises(Refusal, match="no model is named"):
             asyncio.run(repository.load(name))
-        with pytest.raises(Refusal, match="no model is named"):
-            repository.find(name)
 
 
-def test_processes_agree_on_what_is_unloaded_and_on_the_last_good_contents(tmp_path_factory):
-    folder, shared = tmp_path_factory.mktemp("models"), tmp_path_factory.mktemp("shared")
-    OLD.save(folder / "m.calm")
-    first = started(folder, shared=shared)
-    (folder / "m.calm").write_text("spoilt")
-    asyncio.run(first.unload("m"))
-    second = started(folder, shared=shared, strict=False)
-    assert second.index() == [Entry("m", 1, False, "unloaded")]
+def test_a_model_that_is_loaded_again_from_a_bad_file_has_its_last_good_contents(tmp_path):
+    OLD.save(tmp_path / "m.calm")
+    repository = started(tmp_path)
+    (tmp_path / "m.calm").write_text("spoilt")
+    asyncio.run(repository.unload("m"))
+    assert (digests(repository), problems(repository)) == ({}, ["unloaded"])
     with pytest.raises(Refusal, match=r"not a \.calm file"):
-        asyncio.run(first.load("m"))
-    refresh(second)
-    assert second.find("m").model.digest == OLD.digest
+        asyncio.run(repository.load("m"))
+    assert digests(repository) == {("m", 1): OLD.digest}
+
+
+@pytest.mark.parametrize(
+    ("files", "versions"),
+    [
+        (["model.calm"], [1]),
+        (["7.calm", "8/model.calm"], [7, 8]),
+        (["risk/3.calm", "other.calm", "another/4.calm"], [3]),
+        (["one/1.calm", "another/2.calm"], []),
+        (["one.calm", "another.calm"], []),
+    ],
+)
+def test_a_model_name_takes_one_model_from_a_folder_and_never_mixes_two(tmp_path, files, versions):
+    for file in files:
+        (tmp_path / file).parent.mkdir(exist_ok=True)
+        OLD.save(tmp_path / file)
+    assert list(digests(started(tmp_path, model_name="risk"))) == [("risk", v) for v in versions]
 
 
 def test_a_worker_follows_its_folder_and_reports_a_bad_file(tmp_path):
@@ -149,6 +167,8 @@ def test_a_worker_follows_its_folder_and_reports_a_bad_file(tmp_path):
         assert client.describe("m").version == 2
         assert client.score_batch("m", churn_table(), version=1).digest == churn_model().digest
         assert "3.calm cannot be loaded" in client.list_models()[2].problem
+        with pytest.raises(RemoteError, match=r'version 3 of "m" is not ready: .*3\.calm cannot'):
+            client.describe("m", version=3)
         assert worker.metric("calm_model_problems", model="m") == 1
         assert any(e["event"] == "model not loaded" and e["version"] == 3 for e in worker.logs())
 
@@ -161,8 +181,8 @@ def test_a_folder_laid_out_for_triton_is_served(tmp_path):
     NEW.save(tmp_path / "m" / "2" / "model.calm")
     OLD.save(tmp_path / "m" / "old" / "model.calm")
     repository = started(tmp_path)
-    assert repository.index() == [Entry("m", 1, True, ""), Entry("m", 2, True, "")]
-    assert repository.find("m").model.digest == NEW.digest
+    assert digests(repository) == {("m", 1): OLD.digest, ("m", 2): NEW.digest}
+    assert not problems(repository)
 
 
 def test_a_folder_with_no_model_is_logged_once(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from calm_service import CalmError, Client, InputError, RemoteError
-from calm_service.worker.security import Tokens, check_security
+from calm_service.worker.security import check_security, read_tokens
 from calm_service.worker.settings import Settings
 from tests.models import churn_table
 from tests.workers import start_worker
@@ -22,7 +22,7 @@ from tests.workers import start_worker
 TOKENS = {right: f"{right}-0123456789abcdef" for right in ("score", "feedback", "admin")}
 HEALTH = {"Check", "List", "Watch", "ServerLive", "ServerReady"}
 FEEDBACK = {"Feedback", "FeedbackStream"}
-ADMIN = {"GetState", "Freeze", "Release", "Reset", "Export"}
+ADMIN = {"GetState", "Freeze", "Release", "Accept", "Discard", "Reset", "Export"}
 ADMIN |= {"RepositoryModelLoad", "RepositoryModelUnload"}
 
 
@@ -103,7 +103,7 @@ def test_every_method_but_health_needs_a_token_with_its_right(guarded, methods):
                 assert status(channel, path, authorization) == expected, path
             needed = "admin" if name in ADMIN else "feedback" if name in FEEDBACK else "score"
             for right, token in TOKENS.items():
-                code = status(channel, path, f"Bearer {token}")
+                code = status(channel, path, f"bearer {token}")
                 assert code != "UNAUTHENTICATED"
                 assert (code == "PERMISSION_DENIED") == (name not in HEALTH and right != needed), (
                     path
@@ -201,17 +201,14 @@ def test_faulty_tls_files_are_named(files, named, cause):
 def test_a_token_file_may_be_saved_as_people_do(tmp_path):
     text = "\ufeff# team\r\n\r\n  0123456789abcdef\tScore, admin  # ops\r\n"
     (tmp_path / "tokens").write_bytes(text.encode())
-    tokens, metadata = Tokens(tmp_path / "tokens"), [("authorization", "bearer 0123456789abcdef")]
-    tokens.check(metadata, "score")
-    tokens.check(metadata, "admin")
-    with pytest.raises(CalmError, match='lacks the right "feedback"'):
-        tokens.check(metadata, "feedback")
+    assert read_tokens(tmp_path / "tokens") == {"0123456789abcdef": ["score", "admin"]}
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("# none", "holds no token"),
+        ("score 0123456789abcdef", "line 1: the token comes first"),
         ("0123 score", "line 1: a token needs at least 16"),
         ("\n0123456789abcdef", "line 2: follow the token"),
         ("0123456789abcdef scores", "line 1: follow the token"),
@@ -221,5 +218,5 @@ def test_a_token_file_may_be_saved_as_people_do(tmp_path):
 def test_a_faulty_token_file_is_refused_without_quoting_it(tmp_path, text, cause):
     (tmp_path / "tokens").write_text(text)
     with pytest.raises(CalmError, match=cause) as raised:
-        Tokens(tmp_path / "tokens")
+        read_tokens(tmp_path / "tokens")
     assert "0123" not in str(raised.value).removeprefix(str(tmp_path))

@@ -13,7 +13,7 @@ from calm_service.errors import CalmError
 from calm_service.extras import needs_extra
 
 if TYPE_CHECKING:
-    from calm_service.scoring.model import Model
+    from calm_service.model import Model
 
 app = typer.Typer()
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from calm_service.cli.table_flags import with_table_flags
-from calm_service.tables.options import TableOptions
+from calm_service.files.options import TableOptions
 
 app = typer.Typer()
 
@@ -18,16 +18,16 @@ def explain(
     data: Annotated[str, typer.Argument(help="A table, or - for standard input.")],
     row: Annotated[int, typer.Option(min=1, help="The row, from 1, not counting the header.")] = 1,
     max_features: Annotated[
-        int | None, typer.Option(min=1, help="Show only this many terms, and the rest as one.")
+        int | None, typer.Option(min=1, help="List this many features, and the rest as one.")
     ] = None,
     *,
     options: TableOptions,
 ) -> None:
-    """Print one row's score, term by term."""
-    from calm_service.scoring.model import load
-    from calm_service.tables.files import naming_file, read_row
+    """Print one row's score, as the baseline and each feature's contribution or factor."""
+    from calm_service.files.reading import naming_file, read_row
+    from calm_service.model import load
 
     loaded = load(model)
-    table = read_row(data, options, loaded._card().inputs, row - 1)
+    table = read_row(data, options, loaded.inputs, row - 1)
     with naming_file(data, first_row=row - 1):
         loaded.print_prediction(table, max_features=max_features)

@@ -1,89 +1,88 @@
 """`calm report`."""
 
+import json
 import sys
+import warnings
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
+from calm_service.cli.outputs import check_no_table, check_output
+from calm_service.cli.study_flags import StudyFlags, with_study_flags
 from calm_service.cli.table_flags import with_table_flags
-from calm_service.errors import InputError, quoted
-from calm_service.tables.options import TableOptions
-
-if TYPE_CHECKING:
-    from calm_service.views.card import ModelCard
+from calm_service.errors import InputError, InputWarning, printable
+from calm_service.files.options import TableOptions
 
 app = typer.Typer()
 
 
 @app.command("report")
 @with_table_flags
+@with_study_flags
 def report(
     model: Annotated[Path, typer.Argument(help="A .calm file.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file to write.")],
     data: Annotated[
         str | None, typer.Argument(help="A table, for drift and, with labels, accuracy.")
     ] = None,
-    label: Annotated[
-        str | None,
-        typer.Option(metavar="COLUMN", help="The outcomes, if not named as the model's target."),
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The .html or .json file to write.")
     ] = None,
-    no_label: Annotated[
-        bool, typer.Option("--no-label", help="Read no outcomes, and report drift alone.")
-    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    reasons: Annotated[
+        int, typer.Option(metavar="K", min=0, help="How many reasons a row is given.")
+    ] = 4,
     title: Annotated[str | None, typer.Option(help="The heading, if not the model's name.")] = None,
     *,
+    flags: StudyFlags,
     options: TableOptions,
 ) -> None:
-    """Write one HTML page about a model, which works offline."""
-    from calm_service.scoring.model import load
-    from calm_service.scoring.reporting import write_report
-    from calm_service.tables.files import naming_file, read_table
+    """Write a model's validation report: one HTML page that works offline, or JSON."""
+    from calm_service.analysis.profile import ModelProfile
+    from calm_service.analysis.validation import validate
+    from calm_service.files.reading import naming_file
+    from calm_service.model import load
+    from calm_service.render.numbers import by_column
+    from calm_service.render.report.page import write_validation
+    from calm_service.render.report.record import report_json
 
-    if output.resolve() in (model.resolve(), data and Path(data).resolve()):
-        raise InputError(f"{output} is an input, and the report would replace it")
-    if data is None and label is not None:
-        raise InputError("--label names a column, but no table was given")
-    if no_label and label is not None:
-        raise InputError("--label and --no-label contradict each other")
-    loaded, title = load(model), title or model.stem
+    if output is None and not as_json:
+        raise InputError("name the file to write with -o, or ask for --json")
+    if output is not None:
+        check_output(output, model, data)
+        if not _is_a_report(output):
+            check_no_table(output)
+    profile, validation = ModelProfile(load(model).predictor), None
     if data is None:
-        write_report(loaded, output, None, None, title)
-        return
-    if no_label:
-        table = read_table(data, options, loaded._card().inputs)
+        flags.check_without_table()
     else:
-        table, label = _read(data, options, loaded._card(), label)
-    with naming_file(data):
-        write_report(loaded, output, table, table[label] if label else None, title, label or "")
+        table, study, absent = flags.read(
+            data, options, profile.predictor.inputs, profile.definition
+        )
+        with naming_file(data):
+            validation = validate(profile, table, replace(study, reasons=reasons))
+        if study.y is None and not flags.no_label:
+            cause = f"{absent}, so " if absent else ""
+            warnings.warn(
+                f"{cause}accuracy is left out; name the outcomes with --label", stacklevel=1
+            )
+    if output is not None:
+        write_validation(profile, validation, output, title or model.stem)
+        print(printable(f"Wrote {output}."), file=sys.stderr)
+    if as_json:
+        print(json.dumps(report_json(profile, validation), indent=2))
+    # A level that is spelled another way would otherwise show only to one who reads the page.
+    if validation and (unseen := validation.scored.unseen):
+        message = f"levels that the model has not seen took a default: {by_column(unseen)}"
+        warnings.warn(message, InputWarning, stacklevel=1)
 
 
-def _read(
-    data: str, options: TableOptions, card: "ModelCard", label: str | None
-) -> tuple[Any, str | None]:
-    """The table, and the name of its labels if it has any."""
-    import numpy as np
+def _is_a_report(path: Path) -> bool:
+    """A `.json` file may be a table, which is never replaced, or an earlier run's report."""
+    from calm_service.render.report.record import FIRST_KEY
 
-    from calm_service.model.schema import Feature
-    from calm_service.tables.coding import encode
-    from calm_service.tables.files import read_table
-
-    # Standard input can be read only once, so it cannot be searched for the target first.
-    name = label or (card.target if data != "-" else None)
-    table, absent = None, ""
-    if name is not None:
-        target = Feature(name, card.classes)
-        try:
-            table = read_table(data, options, (*card.inputs, target))
-        except InputError as error:
-            if label is not None or error.column != name or error.row is not None:
-                raise
-            absent = f"there is no column {quoted(name)}, so "
-        else:
-            if label is not None or not np.isnan(encode(table, [target])).all():
-                return table, name
-            absent = f"{quoted(name)} is missing in every row, so "
-    if table is None:
-        table = read_table(data, options, card.inputs)
-    print(f"warning: {absent}accuracy is left out; name the outcomes with --label", file=sys.stderr)
-    return table, None
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b"".join(file.read(64).split()).startswith(f'{{"{FIRST_KEY}":'.encode())

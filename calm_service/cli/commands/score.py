@@ -5,15 +5,18 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
+from calm_service.cli.outputs import check_output
 from calm_service.cli.remote import Credentials, with_credentials
 from calm_service.cli.table_flags import name_list, with_table_flags
 from calm_service.errors import InputError, quoted
-from calm_service.tables.options import Format, TableOptions
+from calm_service.files.addresses import is_uri
+from calm_service.files.options import Format, TableOptions
 
 if TYPE_CHECKING:
     from calm_service.offline.summary import JobSummary
@@ -39,7 +42,10 @@ def score(
         list[str] | None, Option(metavar="A,B", help="Columns to pass through unchanged.")
     ] = None,
     contributions: Annotated[
-        bool, Option("--contributions", help="Add each feature's term.")
+        bool, Option("--contributions", help="Add each feature's share of the score.")
+    ] = False,
+    term_values: Annotated[
+        bool, Option("--term-values", help="Add what each term reads on its curve.")
     ] = False,
     reasons: Annotated[
         int, Option(min=0, metavar="K", help="Add the K features that moved each score most.")
@@ -62,7 +68,7 @@ def score(
     credentials: Credentials,
     options: TableOptions,
 ) -> None:
-    """Score the rows of CSV, Parquet, Arrow or JSON Lines files."""
+    """Score the rows of CSV, Parquet, Arrow, JSON Lines, workbook or Delta files."""
     # Scoring uses no BLAS, whose threads spin for a while when NumPy is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from calm_service.offline.files import score_files
@@ -70,7 +76,10 @@ def score(
     if direction is not None and not reasons:
         raise InputError("--direction needs --reasons")
     if remote is None and credentials != Credentials():
-        raise InputError("--token-file, --tls, --ca, --cert and --key need --remote")
+        raise InputError("--token-file, --tls, --ca, --cert, --key and --insecure need --remote")
+    for written in filter(None, (output, rejects)):
+        if not is_uri(written):
+            check_output(Path(written), *credentials.files)
     with ExitStack() as stack:
         client = None if remote is None else stack.enter_context(credentials.connect(remote))
         shows_bar = sys.stderr.isatty() and not (output == "-" and sys.stdout.isatty())
@@ -78,8 +87,9 @@ def score(
             model,
             input,
             output,
-            keep=[name for names in keep or () for name in name_list(names)],
+            keep=name_list(keep),
             contributions=contributions,
+            term_values=term_values,
             reasons=reasons,
             direction=direction or "up",
             strict=strict,
@@ -105,20 +115,23 @@ def _progress_bar() -> Iterator[Callable[[float], None]]:
 
 
 def _summary_lines(summary: "JobSummary") -> Iterator[str]:
+    from calm_service.render.numbers import by_column, counted
+
     rate = (summary.rows - summary.resumed_rows) / summary.seconds
     files = f" from {summary.files:,} files" if summary.files > 1 else ""
-    rows = "1 row" if summary.rows == 1 else f"{summary.rows:,} rows"
+    rows = counted(summary.rows, "row")
     yield f"scored {rows}{files} in {summary.seconds:.2f} s ({rate:,.0f} rows/s)"
     for label, count in (
         ("files finished earlier, and skipped", summary.resumed_files),
-        ("earlier results removed, or replaced by another input's", summary.removed_files),
-        ("results of other inputs, still in the folder", summary.other_files),
+        ("earlier results removed, since their input has a new one", summary.removed_files),
+        ("results of other or archived inputs, still in the folder", summary.other_files),
         ("rows rejected", summary.rejected),
-        ("blank rows left out", summary.blank_rows),
+        *((f"  for {quoted(name)}", count) for name, count in summary.rejected_by.items()),
+        ("  for the row as a whole", summary.rejected - sum(summary.rejected_by.values())),
+        *((f"{cause} left out", count) for cause, count in summary.left_out.items()),
         ("cells given an apostrophe, so that no spreadsheet runs them", summary.escaped),
     ):
         if count:
             yield f"{label}: {count:,}"
     for label, counts in (("missing values", summary.missing), ("unseen levels", summary.unseen)):
-        listed = ", ".join(f"{count:,} in {quoted(name)}" for name, count in counts.items())
-        yield f"{label}: {listed or 'none'}"
+        yield f"{label}: {by_column(counts) or 'none'}"

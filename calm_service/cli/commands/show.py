@@ -19,12 +19,12 @@ def show(
         int | None, typer.Option(min=1, help="List only this many features.")
     ] = None,
 ) -> None:
-    """Print a model's features by importance, its regions and its calibrator."""
-    from calm_service.scoring.model import load
-    from calm_service.views.summary import summary_json
+    """Print a model's features by importance, its regions, pairs and calibrator."""
+    from calm_service.model import load
+    from calm_service.render.summary import summary_json
 
     loaded = load(model)
     if as_json:
-        print(json.dumps(summary_json(loaded._card()), indent=2))
+        print(json.dumps(summary_json(loaded.predictor), indent=2))
     else:
         loaded.print_summary(max_features=max_features)

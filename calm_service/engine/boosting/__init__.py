@@ -1,7 +1,7 @@
-"""The native curve fitter, and the search that chooses regions by the held-out loss."""
+"""The default region search and curve fitter, which both boost on histograms."""
 
 from calm_service.engine.boosting.booster import Booster
-from calm_service.engine.boosting.masked import BoostFitter
 from calm_service.engine.boosting.settings import BoostSettings, SearchLimits
+from calm_service.engine.boosting.steps import BoostedCurves, LossSearch
 
-__all__ = ["BoostFitter", "BoostSettings", "Booster", "SearchLimits"]
+__all__ = ["BoostSettings", "BoostedCurves", "Booster", "LossSearch", "SearchLimits"]

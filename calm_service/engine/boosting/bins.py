@@ -8,14 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calm_service._kernels import boosting
-from calm_service.model.arrays import Floats
-from calm_service.model.curve import Curve
+from calm_service.definition.arrays import Floats
+from calm_service.definition.curve import Curve
 
 Codes: TypeAlias = NDArray[np.uint32]
 Indexes: TypeAlias = NDArray[np.intp]
 
-# Values thin out in the tails, so bins there take fewer rows: down to 1 − this of the average.
+# Values are sparse in the tails, so quantile bins there hold fewer rows, by up to this share.
 _TAILS = 0.75
+# Past the last so many rows at either end, no gap counts for more than this share of the others'
+# range, and each counts less as fewer rows lie beyond it. A straight line would otherwise run on
+# to a stray value.
+_STRAYS = 8
+_WIDEST_GAP = 0.05
+
+COVERAGE = 0.9
+"""The probability with which a band holds the true curve."""
 
 
 @dataclass(frozen=True)
@@ -24,17 +32,22 @@ class NumberBins:
 
     cuts: Floats
     specials: Floats
-    # Each special value as it would come in the other of float32 and float64.
+    # A special value's twin is its float32 rounding, or its exact form if training saw it rounded.
     twins: Floats
-    # Where each interval's values lie in the feature's range, from 0 to 1.
+    # A position is an interval's median value, scaled to run from 0 to 1 over the feature's range.
     positions: Floats
     has_missing: bool
+    # The special values that no row has, with their float32 roundings. They have no bin.
+    unseen: Floats
+    # Whether the feature takes a few values again and again, and each has an interval to itself.
+    is_discrete: bool
 
     @classmethod
     def of(cls, values: Floats, max_bins: int, specials: Sequence[float]) -> "NumberBins":
         distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
         seen, twins = _seen_specials(distinct, specials)
         ordinary = ~np.isin(distinct, seen)
+        unseen = _unseen_specials(np.r_[seen, twins], specials)
         distinct, counts = distinct[ordinary], counts[ordinary]
         cuts = np.unique(boosting.round_cuts(distinct, _spans(counts, max_bins)))
         positions = np.zeros(1)
@@ -42,8 +55,9 @@ class NumberBins:
             edges = np.r_[0, np.searchsorted(distinct, cuts), len(distinct)]
             middles = distinct[(edges[:-1] + edges[1:] - 1) // 2]
             middles /= np.abs(middles).max() or 1.0
-            positions = (middles - middles[0]) / (np.ptp(middles) or 1.0)
-        return cls(cuts, seen, twins, positions, bool(np.isnan(values).any()))
+            positions = _positions(middles, np.add.reduceat(counts, edges[:-1]))
+        is_discrete = bool(0 < len(counts) <= max_bins and np.mean(counts == 1) < 0.5)
+        return cls(cuts, seen, twins, positions, bool(np.isnan(values).any()), unseen, is_discrete)
 
     @property
     def count(self) -> int:
@@ -58,20 +72,31 @@ class NumberBins:
         return codes
 
     def curve(self, y: Floats, spread: Floats, average: float) -> Curve:
-        """The curve with the value `y[b]` in bin `b`."""
+        """The curve with the value `y[b]` in bin `b`, and `average` at an unseen special value."""
         # A special value's step is one float wide.
-        points = np.r_[self.specials, self.twins]
+        points = np.r_[self.specials, self.twins, self.unseen]
         x = np.unique(np.r_[self.cuts, points, np.nextafter(points, np.inf)])
         bins = self.codes(np.r_[-np.inf, x])
+        missing = y[-1] if self.has_missing else None
+        bins[1:][np.isin(x, self.unseen)] = len(y)
+        y, spread = np.r_[y, average], np.r_[spread, 0.0]
         changes = np.flatnonzero(np.diff(y[bins]))
         bins = bins[np.r_[0, changes + 1]]
-        missing = y[-1] if self.has_missing else None
-        return Curve(x[changes], y[bins], other=average, spread=spread[bins], missing=missing)
+        return Curve(
+            x[changes],
+            y[bins],
+            other=average,
+            missing=missing,
+            spread=spread[bins],
+            coverage=COVERAGE,
+            special=(*self.specials, *self.twins),
+            unseen=tuple(self.unseen),
+        )
 
 
 @dataclass(frozen=True)
 class LevelBins:
-    """A bin for each level, commonest first, then one for missing. Levels seen once share one."""
+    """A bin for each level, commonest first, then one for missing."""
 
     levels: Floats
     bin_of_level: Indexes
@@ -81,7 +106,7 @@ class LevelBins:
     def of(cls, values: Floats) -> "LevelBins":
         levels, counts = np.unique(values[np.isfinite(values)], return_counts=True)
         ranks = np.argsort(np.argsort(-counts, kind="stable"))
-        return cls(levels, np.minimum(ranks, np.sum(counts > 1)), bool(np.isnan(values).any()))
+        return cls(levels, ranks, bool(np.isnan(values).any()))
 
     @property
     def positions(self) -> Floats:
@@ -100,10 +125,35 @@ class LevelBins:
     def curve(self, y: Floats, spread: Floats, average: float) -> Curve:
         """The curve with the value `y[b]` in bin `b`, and `average` for an unseen level."""
         bins, missing = self.bin_of_level, y[-1] if self.has_missing else None
-        return Curve(self.levels, y[bins], "levels", average, spread=spread[bins], missing=missing)
+        return Curve(
+            self.levels,
+            y[bins],
+            "levels",
+            average,
+            spread=spread[bins],
+            coverage=COVERAGE,
+            missing=missing,
+        )
 
 
 Bins: TypeAlias = NumberBins | LevelBins
+
+
+def as_float32(values: Floats) -> Floats:
+    """What `values` become in a float32 column. One that is too large for it becomes infinite."""
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32).astype(np.float64)
+
+
+def _positions(middles: Floats, rows: Indexes) -> Floats:
+    """Where bins with these middles and counts of rows lie, from 0 to 1."""
+    gaps, below = np.diff(middles), np.cumsum(rows)[:-1]
+    beyond = np.minimum(below, rows.sum() - below)
+    outer = beyond < _STRAYS
+    if bulk := gaps[~outer].sum():
+        widest = max(_WIDEST_GAP * bulk, np.median(gaps[~outer]))
+        gaps[outer] = np.minimum(gaps[outer], widest) * beyond[outer] / _STRAYS
+    return np.asarray(np.r_[0, np.cumsum(gaps)] / (np.cumsum(gaps)[-1] or 1.0))
 
 
 def _seen_specials(distinct: Floats, specials: Sequence[float]) -> tuple[Floats, Floats]:
@@ -112,14 +162,20 @@ def _seen_specials(distinct: Floats, specials: Sequence[float]) -> tuple[Floats,
     A value is its own twin where the other form occurs too, or could be another special value.
     """
     given = np.array(specials, np.float64)
-    with np.errstate(over="ignore"):
-        rounded = given.astype(np.float32).astype(np.float64)
+    rounded = as_float32(given)
     is_clear = np.isfinite(rounded) & ((rounded[:, None] == rounded).sum(axis=1) == 1)
     rounded = np.where(is_clear, rounded, given)
     present = distinct[np.isin(distinct, np.r_[given, rounded])]
     as_given, as_rounded = np.isin(given, present), np.isin(rounded, present)
     occurs = as_given | as_rounded
     return np.where(as_given, given, rounded)[occurs], np.where(as_rounded, given, rounded)[occurs]
+
+
+def _unseen_specials(seen: Floats, specials: Sequence[float]) -> Floats:
+    """The special values that are not `seen`, as given and rounded to float32."""
+    absent = np.setdiff1d(specials, seen)
+    rounded = as_float32(absent)
+    return np.setdiff1d(np.r_[absent, rounded[np.isfinite(rounded)]], seen)
 
 
 def _spans(counts: Indexes, max_bins: int) -> list[tuple[int, int]]:

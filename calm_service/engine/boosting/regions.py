@@ -1,20 +1,21 @@
 """A feature's regions as a tree of splits."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from calm_service.definition.arrays import Floats
+from calm_service.definition.rules import Condition, Partition, Rule
+from calm_service.engine.boosting.forks import Fork, forks_of
 from calm_service.engine.conditions import narrowed, opposite
-from calm_service.model.arrays import Floats
-from calm_service.model.rules import Condition, Partition, Rule
 
 Bytes: TypeAlias = NDArray[np.uint8]
 
-# A teacher picks each split from about twenty.
+# A teacher's proposal picks each split from about twenty candidates.
 _PROPOSED_CHOICES = math.log(20)
 
 
@@ -27,40 +28,46 @@ def region_of_rows(partition: Partition, coded: Floats) -> Bytes:
 
 
 @dataclass(frozen=True)
-class Region:
+class TreeLeaf:
     """A leaf of the tree. `path` has 0 for each turn to the left, and 1 to the right."""
 
     conditions: dict[int, Condition] = field(default_factory=dict)
     path: tuple[int, ...] = ()
 
-    def child(self, turn: int, by: int, condition: Condition) -> "Region":
-        return Region(narrowed(self.conditions, by, condition), (*self.path, turn))
+    def child(self, turn: int, by: int, condition: Condition) -> "TreeLeaf":
+        return TreeLeaf(narrowed(self.conditions, by, condition), (*self.path, turn))
 
 
 @dataclass(frozen=True, eq=False)
-class Tree:
-    """Regions, each row's index among them, and the log of the number of trees like this one."""
+class RegionTree:
+    """Regions, each row's index among them, and the log of the number of trees like this one.
+
+    `splits` holds the region, the feature and the left side of each split that made it, in order.
+    """
 
     rows: Bytes
-    regions: tuple[Region, ...] = (Region(),)
+    regions: tuple[TreeLeaf, ...] = (TreeLeaf(),)
     choices: float = 0.0
+    forks: tuple[Fork, ...] = ()
+    splits: tuple[tuple[int, int, Condition], ...] = ()
 
     @classmethod
-    def of(cls, partition: Partition, coded: Floats) -> "Tree":
+    def of(cls, partition: Partition, coded: Floats) -> "RegionTree":
         """A proposed partition, taken as the shallowest tree that could have made it."""
         count = len(partition.leaves)
         depth = max(
             math.ceil(math.log2(count)), *(len(p.rule.conditions) for p in partition.leaves)
         )
         regions = tuple(
-            Region(dict(leaf.rule.conditions), (index,) * depth)
+            TreeLeaf(dict(leaf.rule.conditions), (index,) * depth)
             for index, leaf in enumerate(partition.leaves)
         )
-        return cls(region_of_rows(partition, coded), regions, _PROPOSED_CHOICES * (count - 1))
+        rows, choices = region_of_rows(partition, coded), _PROPOSED_CHOICES * (count - 1)
+        return cls(rows, regions, choices, tuple(forks_of(partition)))
 
     @cached_property
     def rules(self) -> frozenset[frozenset[tuple[int, Condition]]]:
-        """What two trees share if they have the same regions."""
+        """The rules as a set, which is equal for two trees that have the same regions."""
         return frozenset(frozenset(region.conditions.items()) for region in self.regions)
 
     @cached_property
@@ -71,12 +78,24 @@ class Tree:
     def depth(self) -> int:
         return max(len(region.path) for region in self.regions)
 
-    def split(self, index: int, by: int, left: Condition, choices: float) -> "Tree":
+    def split(self, index: int, by: int, left: Condition, choices: float) -> "RegionTree":
         """The rows of region `index` that fail `left` become the last region. `rows` is kept."""
         regions = list(self.regions)
         regions.append(regions[index].child(1, by, opposite(left)))
         regions[index] = regions[index].child(0, by, left)
-        return replace(self, regions=tuple(regions), choices=self.choices + choices)
+        new = len(self.regions)
+
+        def widened(side: tuple[int, ...]) -> tuple[int, ...]:
+            return (*side, new) if index in side else side
+
+        forks = (*((widened(a), widened(b)) for a, b in self.forks), ((index,), (new,)))
+        splits = (*self.splits, (index, by, left))
+        return RegionTree(self.rows, tuple(regions), self.choices + choices, forks, splits)
+
+    def shared_splits(self, other: "RegionTree") -> int:
+        """How many first splits the two trees have in common."""
+        same = [ours == theirs for ours, theirs in zip(self.splits, other.splits, strict=False)]
+        return [*same, False].index(False)
 
     @cached_property
     def partition(self) -> Partition:

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from calm_service.definition.schema import Schema
 from calm_service.engine.checks import check_count, check_keys
 from calm_service.errors import ModelError, quoted
-from calm_service.model.schema import Schema
 
 T = TypeVar("T")
 
@@ -51,6 +51,10 @@ class BoostSettings:
         given = _by_index("monotone", {k: v for k, v in self.monotone.items() if v}, schema)
         return [int(given.get(index, 0)) for index in range(len(schema))]
 
+    def monotone_features(self, schema: Schema) -> list[int]:
+        """The features in which the score is to be monotone."""
+        return [j for j, direction in enumerate(self.directions(schema)) if direction]
+
     def specials(self, schema: Schema) -> list[list[float]]:
         """For each feature, its special values, ascending."""
         if not isinstance(self.special_values, Mapping):
@@ -77,7 +81,7 @@ class SearchLimits:
         return 3 if self.max_partition_depth is None else self.max_partition_depth
 
     def admit(self, conditioning: Sequence[int]) -> bool:
-        """Whether the split features may have so many conditioning features each."""
+        """Whether the caps allow a model whose split features have these counts of conditions."""
         pairs, features = self.max_conditional_interactions, self.max_partitions
         return (pairs is None or sum(conditioning) <= pairs) and (
             features is None or len(conditioning) <= features

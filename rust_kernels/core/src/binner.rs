@@ -1,12 +1,13 @@
 //! Finding how many cuts a value has passed, in a few instructions whatever their number.
 //!
 //! A monotone function sends the value to a bucket, a table gives the first cut of that bucket,
-//! and one vector comparison counts the bucket's cuts that the value has passed.
+//! and one vector comparison counts the bucket's cuts that the value has passed. A back end
+//! that can look up a vector at a time searches a few cuts as a binary tree instead.
 
-use crate::simd::{Lanes, load, prefetch};
+use crate::simd::{Lanes, RUN, load, prefetch};
 
-/// How many values have their buckets worked out together, ahead of their searches.
-pub const RUN: usize = 64;
+/// A larger search tree takes more instructions than the buckets do.
+const MOST_NODES: usize = 128;
 
 /// Buckets by the bits of `|value − centre| + knee`: of equal width within `knee` of the centre,
 /// and widening geometrically beyond it, so that heavy tails do not crowd them.
@@ -95,6 +96,18 @@ pub struct Binner {
     starts: Vec<u32>,
     /// A power of two, from 2 up, that no bucket's cuts outnumber.
     window: usize,
+    /// The cuts as `Lanes::descend` takes them, unless there are too many.
+    tree: Box<[f64]>,
+}
+
+/// The sorted `cuts` in breadth-first order. The spare nodes are NaN, which no value passes.
+fn search_tree(cuts: &[f64]) -> Box<[f64]> {
+    let nodes = (cuts.len() + 1).next_power_of_two().max(16);
+    let cut = |node: usize| {
+        let below = nodes.ilog2() - node.checked_ilog2()? - 1;
+        cuts.get(((2 * node + 1) << below) - nodes - 1).copied()
+    };
+    (0..if nodes <= MOST_NODES { nodes } else { 0 }).map(|n| cut(n).unwrap_or(f64::NAN)).collect()
 }
 
 impl Binner {
@@ -112,8 +125,9 @@ impl Binner {
         starts.resize(buckets.missing as usize, count as u32);
         starts.push(u32::try_from(count + 1).expect("fewer than 2^32 cuts"));
         let window = crowd.next_power_of_two().max(2);
+        let tree = search_tree(&cuts);
         cuts.resize(count + 1 + window, f64::NAN);
-        Self { padded: cuts, count, buckets, starts, window }
+        Self { padded: cuts, count, buckets, starts, window, tree }
     }
 
     #[inline(always)]
@@ -122,6 +136,7 @@ impl Binner {
         prefetch::<L, _>(&self.padded);
     }
 
+    #[inline(always)]
     pub fn missing_bin(&self) -> u32 {
         self.count as u32 + 1
     }
@@ -135,7 +150,10 @@ impl Binner {
     #[inline(always)]
     pub fn bin<L: Lanes>(&self, values: &[f64], bins: &mut [u32]) {
         for (values, bins) in values.chunks(RUN).zip(bins.chunks_mut(RUN)) {
-            self.search::<L, _>(values, bins, |_, bin| bin as u32);
+            match self.bins_by_tree::<L>(values) {
+                Some(found) => bins.copy_from_slice(&found),
+                None => _ = self.search::<L, _>(values, bins, |_, bin| bin as u32),
+            }
         }
     }
 
@@ -150,8 +168,26 @@ impl Binner {
         combine: impl Fn(f64, f64) -> f64,
     ) -> bool {
         assert!(table.len() > self.missing_bin() as usize);
+        if let (Some(bins), Some(outs)) =
+            (self.bins_by_tree::<L>(values), outs.first_chunk_mut::<RUN>())
+        {
+            L::look_up(table, &bins, outs, |out, entry| *out = combine(*out, entry));
+            return bins.iter().fold(false, |any, &bin| any | (bin == self.missing_bin()));
+        }
         // SAFETY: no bin is above `missing_bin`.
         self.search::<L, _>(values, outs, |out, bin| combine(out, unsafe { load(table, bin) }))
+    }
+
+    /// The bins of a whole run of values, where the cuts and the back end suit a tree.
+    #[inline(always)]
+    fn bins_by_tree<L: Lanes>(&self, values: &[f64]) -> Option<[u32; RUN]> {
+        let values: &[f64; RUN] = values.try_into().ok().filter(|_| !self.tree.is_empty())?;
+        let mut bins = L::descend(&self.tree, values)?;
+        for (bin, value) in bins.iter_mut().zip(values) {
+            let passed = *bin - self.tree.len() as u32;
+            *bin = std::hint::select_unpredictable(value.is_nan(), self.missing_bin(), passed);
+        }
+        Some(bins)
     }
 
     #[inline(always)]
@@ -253,7 +289,7 @@ mod tests {
             [0.0, -0.0, f64::NAN, f64::INFINITY, f64::NEG_INFINITY, f64::MAX, f64::MIN, 5e-324];
         for seed in 0..300 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let count = [0, 1, 2, 5, 40, 300][rng.usize(..6)];
+            let count = [0, 1, 2, 5, 15, 16, 31, 40, 64, 100, 127, 300][rng.usize(..12)];
             let mut cuts: Vec<_> = (0..count).map(|_| draw(&mut rng, seed % 6)).collect();
             cuts.extend(edges.iter().filter(|_| rng.u8(..8) == 0));
             let binner = Binner::new(cuts.clone());

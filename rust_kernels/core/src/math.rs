@@ -1,7 +1,13 @@
 //! Elementary functions without branches or library calls: loops over them vectorise, and give
 //! the same bits on every CPU.
 
-/// `e^x` for `x ≤ 0`, to about one unit in the last place; 0 below −708.
+/// `e^x`, to about one unit in the last place; 0 below −708, and infinite above 709.
+#[inline(always)]
+pub fn exp(x: f64) -> f64 {
+    if x > 709.0 { f64::INFINITY } else { exp_nonpositive(x) }
+}
+
+/// `exp` without its guard against overflow.
 #[inline(always)]
 pub fn exp_nonpositive(x: f64) -> f64 {
     const LN2_HIGH: f64 = 0.693_147_180_369_123_8;
@@ -47,6 +53,15 @@ mod tests {
             let expected = 1.0 / (1.0 + (-z).exp());
             assert!((sigmoid(z) - expected).abs() <= 1e-15 * expected, "{z}");
         }
+    }
+
+    #[test]
+    fn exp_agrees_with_the_library() {
+        for step in -70_000..70_000 {
+            let x = f64::from(step) * 0.010_03;
+            assert!((exp(x) - x.exp()).abs() <= 5e-16 * x.exp(), "{x}");
+        }
+        assert_eq!([-1e9, 0.0, 1e9].map(exp), [0.0, 1.0, f64::INFINITY]);
     }
 
     #[test]

@@ -33,12 +33,12 @@ def test_a_common_value_gets_a_bin_to_itself():
     assert len(bins.cuts) > 24
 
 
-def test_levels_seen_once_share_a_bin():
-    values = np.array([7, 7, 7, 2, 2, 4, 9, np.nan])
+def test_each_level_has_a_bin_with_the_commonest_first():
+    values = np.array([7, 7, 7, 2, 2, 4, np.nan])
     bins = LevelBins.of(values)
-    assert bins.codes(values).tolist() == [0, 0, 0, 1, 1, 2, 2, 3]
+    assert bins.codes(values).tolist() == [0, 0, 0, 1, 1, 2, 3]
     y = np.array([10.0, 11.0, 12.0, 13.0])
-    assert bins.curve(y, y, -1.0)([7, 2, 9, np.nan, 5]).tolist() == [10, 11, 12, 13, -1]
+    assert bins.curve(y, y, -1.0)([7, 2, 4, np.nan, 5]).tolist() == [10, 11, 12, 13, -1]
 
 
 def test_a_special_value_is_known_as_float32_and_as_float64():

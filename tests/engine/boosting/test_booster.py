@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from calm_service.engine.boosting import Booster, BoostFitter, BoostSettings, SearchLimits
-from calm_service.engine.fitters import FitterContext
-from calm_service.model.masked import MaskedTransform
-from calm_service.model.rules import Interval, Partition, Rule
-from calm_service.model.schema import Feature
+from calm_service.definition.rules import Interval, Partition, Rule
+from calm_service.definition.schema import Feature
+from calm_service.engine.boosting import Booster, BoostSettings, SearchLimits
+from calm_service.engine.boosting.masked import MaskedTerms
+from calm_service.engine.fitters.masked import MaskedTransform
 
 SCHEMA = (Feature("a"), Feature("b"), Feature("c", ("p", "q", "r", "s")))
 BY_B = Partition([Rule({1: Interval(hi=0, missing=True)}), Rule({1: Interval(lo=0)})])
@@ -24,7 +24,7 @@ def fit(X, y, partitions=None, weights=None, task="regression", **settings):
 
 
 def score(terms, X):
-    return terms.intercept + sum(feature.contribution(X) for feature in terms.features)
+    return terms.intercept + sum(feature.value(X) for feature in terms.features)
 
 
 def rms(values):
@@ -39,7 +39,7 @@ def test_curves_recover_the_truth_in_each_region():
     (X, noise), (fresh, _) = table(), table(seed=1)
     terms = fit(X, truth(X) + 0.3 * noise, {0: BY_B})
     assert rms(score(terms, fresh) - truth(fresh)) < 0.06
-    assert all(abs(feature.contribution(X).mean()) < 1e-9 for feature in terms.features)
+    assert all(abs(feature.value(X).mean()) < 1e-9 for feature in terms.features)
     assert 0 < terms.features[0].curves[0].spread.mean() < 0.05
 
 
@@ -131,30 +131,24 @@ def test_the_whole_model_is_monotone_after_a_search():
     assert (score(terms, X + np.array([0.3, 0, 0])) >= score(terms, X)).all()
 
 
-def test_the_masked_fitter_and_the_direct_path_agree_even_where_no_leaf_claims_a_row():
+def test_the_terms_score_alike_on_the_masked_design_even_where_no_leaf_claims_a_row():
     X, noise = table()
     X[:50, 0] = np.nan
     partial = Partition([Rule({1: Interval(hi=-0.5)}), Rule({1: Interval(lo=0)})])
     a = np.nan_to_num(X[:, 0])
     wanted = np.select([X[:, 1] < -0.5, X[:, 1] >= 0], [a, -a], 2.0) + X[:, 2]
     y = wanted + 0.1 * noise
-    transform = MaskedTransform({0: partial}, 3, SCHEMA)
-    sources = tuple((j, SCHEMA[j].name) for j, _, _ in transform.columns)
-    types = ("continuous",) * 3 + ("nominal",)
-    context = FitterContext("regression", 4, tuple(transform.new_names), types, sources)
-    design, mask = transform.transform(X)
+    design, mask = MaskedTransform({0: partial}, 3, SCHEMA).transform(X)
 
     terms = fit(X, y, {0: partial})
-    adopted = BoostFitter.of(terms, context)
-    assert adopted.predict(design, mask) == pytest.approx(score(terms, X))
-    for fitter in (adopted, BoostFitter(context, random_state=0).fit(design, y, mask)):
-        predicted, curves = fitter.predict(design, mask), fitter.curves()
-        assert rms(predicted - wanted) < 0.05
-        amounts = [
-            np.where(mask[:, c], curve(design[:, c]), curves.inactive[c])
-            for c, curve in enumerate(curves.columns)
-        ]
-        assert curves.intercept + sum(amounts) == pytest.approx(predicted)
+    predicted, curves = MaskedTerms(terms).predict(design, mask), MaskedTerms(terms).curves()
+    assert predicted == pytest.approx(score(terms, X))
+    assert rms(predicted - wanted) < 0.05
+    amounts = [
+        np.where(mask[:, c], curve(design[:, c]), curves.inactive[c])
+        for c, curve in enumerate(curves.columns)
+    ]
+    assert curves.intercept + sum(amounts) == pytest.approx(predicted)
 
 
 @pytest.mark.parametrize("task", ["regression", "classification"])

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from calm_service import _kernels
+from calm_service.definition.rules import Interval, LevelSet, Partition, Rule
+from calm_service.definition.schema import Feature
 from calm_service.engine.boosting import Booster, SearchLimits, booster, moves
-from calm_service.model.rules import Interval, LevelSet, Partition, Rule
-from calm_service.model.schema import Feature
 
 SCHEMA = (*map(Feature, "abcde"), Feature("f", tuple("uvwxyz")))
 
@@ -140,17 +140,19 @@ def test_a_proposal_is_taken_where_it_beats_the_own_splits_and_only_there():
         assert not search(X, y, proposals={0: quarters}, **limits).steps
 
 
-def test_a_sample_and_a_shortlist_find_the_same_pairs(monkeypatch):
+def test_a_sample_and_a_shortlist_find_the_true_pairs_first(monkeypatch):
     monkeypatch.setattr(booster, "SEARCH_ROWS", 2000)
     monkeypatch.setattr(moves, "SHORTLIST", 1)
-    assert pairs(search(*three_pairs())) == {0: [1, 2], 3: [5]}
+    found = search(*three_pairs())
+    assert pairs(found.steps[2]) == {0: [1, 2], 3: [5]}
+    assert found.steps[-1].loss > 0.98 * found.steps[2].loss
 
 
 def test_the_model_is_the_same_on_any_thread_count_and_back_end():
     program = """
 import hashlib, pickle, numpy as np
 from calm_service.engine.boosting import Booster, SearchLimits
-from calm_service.model.schema import checked_schema
+from calm_service.definition.schema import checked_schema
 X = np.random.default_rng(0).normal(size=(2000, 4))
 X[:, 3] += 2 * X[:, 2]
 y = (X[:, 0] * X[:, 1] + np.random.default_rng(1).normal(size=2000) > 0).astype(float)
@@ -204,3 +206,9 @@ def test_ctrl_c_stops_the_search_and_its_threads():
     # Processor time, so that a loaded machine cannot fail it.
     assert time.process_time() - interrupted[0] < 1
     assert not any(thread.name.startswith("calm-boost") for thread in threading.enumerate())
+
+
+def test_a_shift_that_two_features_make_is_not_hosted_by_a_third():
+    X, noise = table()
+    found = search(X, X[:, 0] + 2 * ((X[:, 1] > 0) & (X[:, 2] > 0)) + 0.5 * noise)
+    assert pairs(found) in ({1: [2]}, {2: [1]})

@@ -1,6 +1,7 @@
 //! A borrowed column, in the layouts of NumPy and Arrow.
 
 use super::Numbers;
+use crate::definition::Label;
 
 /// Arrow's bitmap: a set bit, counted from `offset`, means that the row has a value.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +23,7 @@ pub enum Values<'a> {
         codes: Numbers<'a>,
         dictionary: Box<Column<'a>>,
     },
+    Cells(&'a [Cell<'a>]),
 }
 
 #[derive(Clone, Debug)]
@@ -58,23 +60,44 @@ impl Cell<'_> {
             Cell::Damaged => None,
         }
     }
+
+    /// The cell's text, for a message.
+    pub(super) fn printed(self) -> Option<String> {
+        Some(match self {
+            Cell::Bool(value) => Label::Bool(value).to_string(),
+            Cell::Integer(value) => value.to_string(),
+            Cell::Float32(value) => format!("{value:?}"),
+            Cell::Float(value) => format!("{value:?}"),
+            Cell::Text(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+            Cell::Null | Cell::Damaged => return None,
+        })
+    }
 }
 
+const MISSING_WORDS: [&str; 6] = ["", "na", "n/a", "nan", "null", "?"];
+/// What a spreadsheet shows where a formula has no value.
+const ERROR_VALUES: [&str; 9] =
+    ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"];
+
 pub(super) fn spells_missing(trimmed: &str) -> bool {
-    ["", "na", "n/a", "nan", "null", "?"].iter().any(|word| trimmed.eq_ignore_ascii_case(word))
+    let words = if trimmed.starts_with('#') { &ERROR_VALUES[..] } else { &MISSING_WORDS };
+    words.iter().any(|word| trimmed.eq_ignore_ascii_case(word))
 }
 
 impl<'a> From<Numbers<'a>> for Column<'a> {
+    #[inline]
     fn from(numbers: Numbers<'a>) -> Self {
         Self { values: Values::Numbers(numbers), validity: None }
     }
 }
 
 impl<'a> Column<'a> {
+    #[inline]
     pub fn rows(&self) -> usize {
         match &self.values {
             Values::Numbers(numbers) | Values::Coded { codes: numbers, .. } => numbers.len(),
             Values::Texts { offsets, .. } => offsets.len().saturating_sub(1),
+            Values::Cells(cells) => cells.len(),
         }
     }
 
@@ -106,6 +129,7 @@ impl<'a> Column<'a> {
                 bytes.get(ends[0]..ends[1]).map_or(Cell::Damaged, Cell::Text)
             }
             Values::Coded { codes, dictionary } => dictionary.entry(codes.index(row)),
+            Values::Cells(cells) => cells[row],
         }
     }
 

@@ -3,16 +3,17 @@
 use super::Numbers;
 use crate::simd::Lanes;
 
-/// The least level, and the slot of each integer from it on, if the levels are such integers.
-pub fn dense_slots(codes: &[f64], unseen: u32) -> Option<(i64, Vec<u32>)> {
+/// The least level and a table of slots, if the levels are such integers. The table has the slot of
+/// a missing value, then that of each integer from the least on, and last that of all others.
+pub fn dense_slots(codes: &[f64], missing: u32, unseen: u32) -> Option<(i64, Vec<u32>)> {
     let least = codes.iter().copied().reduce(f64::min)?;
     let span = codes.iter().copied().reduce(f64::max)? - least;
     let is_dense = span < (4 * codes.len() + 256) as f64 && least.abs() < 1e15;
     (is_dense && codes.iter().all(|code| code.fract() == 0.0)).then(|| {
-        // The last entry stands for every integer outside.
-        let mut slots = vec![unseen; span as usize + 2];
+        let mut slots = vec![unseen; span as usize + 3];
+        slots[0] = missing;
         for (slot, code) in (0..).zip(codes) {
-            slots[(code - least) as usize] = slot;
+            slots[(code - least) as usize + 1] = slot;
         }
         (least as i64, slots)
     })
@@ -37,13 +38,7 @@ pub fn look_up_integers<L: Lanes>(
 
 /// The slot of each value in a dense `table` that starts at `least`.
 #[inline(always)]
-pub fn look_up_floats<L: Lanes>(
-    values: &[f64],
-    least: f64,
-    table: &[u32],
-    missing: u32,
-    slots: &mut [u32],
-) {
+pub fn look_up_floats<L: Lanes>(values: &[f64], least: f64, table: &[u32], slots: &mut [u32]) {
     // Adding this rounds to an integer, and leaves it in the low bits.
     const ROUND: f64 = (1_u64 << 52) as f64;
     let mut positions = [0; 256];
@@ -51,11 +46,9 @@ pub fn look_up_floats<L: Lanes>(
         for (position, &value) in positions.iter_mut().zip(values) {
             let low_bits = (value - least + ROUND).to_bits() as u32 & 0x3fff_ffff;
             let is_exact = least + f64::from(low_bits as i32) == value;
-            *position = std::hint::select_unpredictable(is_exact, low_bits, u32::MAX);
+            let otherwise = std::hint::select_unpredictable(value.is_nan(), 0, u32::MAX);
+            *position = std::hint::select_unpredictable(is_exact, low_bits + 1, otherwise);
         }
         L::look_up(table, &positions[..slots.len()], slots, |slot, entry| *slot = entry);
-        for (slot, value) in slots.iter_mut().zip(values) {
-            *slot = std::hint::select_unpredictable(value.is_nan(), missing, *slot);
-        }
     }
 }

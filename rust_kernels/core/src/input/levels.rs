@@ -6,6 +6,7 @@ use super::column::spells_missing;
 use super::dense::{dense_slots, look_up_floats, look_up_integers};
 use super::{Cell, Column, Values};
 use crate::binner::Binner;
+use crate::definition::Label;
 use crate::simd::Lanes;
 use foldhash::HashMap;
 use std::hash::Hash;
@@ -19,6 +20,8 @@ pub struct Levels {
     /// Each level's coded value.
     codes: Vec<f64>,
     index: Index,
+    /// Whether a word such as "NA" is an unseen level, and not a missing value.
+    pub is_verbatim: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -36,7 +39,7 @@ struct NumericIndex {
     narrowed: Aliases<u32>,
     /// Levels learned from float32, by the bits of the decimal that they print as.
     widened: Aliases<u64>,
-    /// Where the levels are integers near each other: the least, and the slot of each from it on.
+    /// Where the levels are integers near each other, what `dense_slots` gives.
     dense: Option<(i64, Vec<u32>)>,
     boolean: bool,
 }
@@ -55,21 +58,48 @@ fn aliases<K: Hash + Eq>(spellings: impl Iterator<Item = Option<K>>) -> Aliases<
 }
 
 /// What is left of a text when case, outer spaces and the encoding of accents are ignored.
-fn fold(text: &str) -> String {
+pub fn fold(text: &str) -> String {
     let lower = text.trim().to_lowercase();
     if lower.is_ascii() { lower } else { lower.nfc().collect() }
 }
 
 impl Levels {
-    pub fn texts(levels: &[String]) -> Self {
+    /// `labels` are of one type. `None` if one is repeated or not finite.
+    pub fn new(labels: &[Label]) -> Option<Self> {
+        let (mut texts, mut codes) = (Vec::new(), Vec::new());
+        for label in labels {
+            match *label {
+                Label::Text(ref text) => texts.push(text.as_str()),
+                Label::Bool(value) => codes.push(f64::from(value)),
+                Label::Integer(value) => codes.push(value as f64),
+                Label::Float(value) => codes.push(value.is_finite().then_some(value)?),
+            }
+        }
+        let levels = if codes.is_empty() {
+            Self::texts(&texts)
+        } else {
+            Self::numbers(codes, matches!(labels[0], Label::Bool(_)))
+        };
+        let distinct = match &levels.index {
+            Index::Text { exact, .. } => exact.len(),
+            Index::Numeric(index) => index.binner.missing_bin() as usize - 1,
+        };
+        (distinct == labels.len()).then_some(levels)
+    }
+
+    pub fn is_text(&self) -> bool {
+        matches!(self.index, Index::Text { .. })
+    }
+
+    fn texts(levels: &[&str]) -> Self {
         let exact = levels.iter().map(|level| level.as_bytes().into()).zip(0..).collect();
         let folded = aliases(levels.iter().map(|level| Some(fold(level))));
         let codes = (0..levels.len()).map(|index| index as f64).collect();
-        Self { codes, index: Index::Text { exact, folded } }
+        Self { codes, index: Index::Text { exact, folded }, is_verbatim: false }
     }
 
-    /// Distinct, finite levels. Booleans are 0 and 1.
-    pub fn numbers(codes: Vec<f64>, boolean: bool) -> Self {
+    /// Booleans are 0 and 1.
+    fn numbers(codes: Vec<f64>, boolean: bool) -> Self {
         let (missing, unseen) = (codes.len() as u32, codes.len() as u32 + 1);
         let mut levels: Vec<_> =
             codes.iter().zip(0..).map(|(&v, slot)| (v, slot, unseen)).collect();
@@ -85,9 +115,10 @@ impl Levels {
             let printed = (is_float32(v) && v.fract() != 0.0).then(|| (v as f32).to_string())?;
             printed.parse().ok().map(f64::to_bits)
         }));
-        let (binner, dense) = (Binner::new(codes.clone()), dense_slots(&codes, unseen));
+        let (binner, dense) = (Binner::new(codes.clone()), dense_slots(&codes, missing, unseen));
         Self {
             codes,
+            is_verbatim: false,
             index: Index::Numeric(NumericIndex { binner, bins, narrowed, widened, dense, boolean }),
         }
     }
@@ -136,7 +167,7 @@ impl Levels {
                 };
                 match folded.get(&fold(text)) {
                     Some(slot) => slot.unwrap_or(unseen),
-                    None if spells_missing(text) => self.missing(),
+                    None if !self.is_verbatim && spells_missing(text) => self.missing(),
                     None => unseen,
                 }
             }
@@ -190,6 +221,7 @@ pub struct LevelReader<'a> {
 }
 
 impl<'a> LevelReader<'a> {
+    #[inline]
     pub fn new(levels: &'a Levels, column: &'a Column<'a>) -> Self {
         let entries = match &column.values {
             Values::Coded { dictionary, .. }
@@ -221,14 +253,14 @@ impl<'a> LevelReader<'a> {
                 Index::Numeric(NumericIndex { dense: Some((least, table)), .. }),
             ) if numbers.fit_i64() => {
                 let least = *least;
-                let position = |v: i64| (v.wrapping_sub(least) as u64).min(1 << 30) as u32;
+                let position = |v: i64| (v.wrapping_sub(least) as u64).min(1 << 30) as u32 + 1;
                 look_up_integers::<L>(numbers, start, position, table, slots);
                 column.fill_nulls(start, slots, levels.missing());
             }
             (Values::Numbers(_), Index::Numeric(index)) => {
                 let (values, _) = column.floats(start, buffer);
                 if let Some((least, table)) = &index.dense {
-                    look_up_floats::<L>(values, *least as f64, table, levels.missing(), slots);
+                    look_up_floats::<L>(values, *least as f64, table, slots);
                 } else {
                     index.binner.bin::<L>(values, slots);
                     for (slot, &value) in slots.iter_mut().zip(values) {

@@ -83,13 +83,6 @@ impl<'a> Numbers<'a> {
         unsafe { Self::from_raw(bytes.as_ptr(), width as isize, bytes.len() / width, kind) }
     }
 
-    /// Their memory, if they follow each other in it.
-    pub fn as_bytes(&self) -> Option<&'a [u8]> {
-        let is_slice = self.stride == self.kind.width() as isize && self.len > 0;
-        // SAFETY: each of those bytes belongs to one of the numbers.
-        is_slice.then(|| unsafe { std::slice::from_raw_parts(self.first, self.len * self.step()) })
-    }
-
     pub fn len(&self) -> usize {
         self.len
     }
@@ -101,6 +94,25 @@ impl<'a> Numbers<'a> {
     /// The bytes from one number to the next.
     pub fn step(&self) -> usize {
         self.stride.unsigned_abs()
+    }
+
+    pub(super) fn stride(&self) -> isize {
+        self.stride
+    }
+
+    pub(super) fn kind(&self) -> NumberType {
+        self.kind
+    }
+
+    #[inline(always)]
+    pub(super) fn address(&self, row: usize) -> *const u8 {
+        self.first.wrapping_offset(row as isize * self.stride)
+    }
+
+    /// Whether each is of the same type as its row's in `other`, and so many `places` after it.
+    pub(super) fn is_beside(&self, other: &Self, places: usize) -> bool {
+        (self.kind, self.stride, self.len) == (other.kind, other.stride, other.len)
+            && self.first == other.first.wrapping_add(places * self.kind.width())
     }
 
     /// Whether they are integers that `map_indices` gives exactly.
@@ -123,7 +135,7 @@ impl<'a> Numbers<'a> {
     #[inline(always)]
     fn convert<T: Copy, U>(&self, start: usize, out: &mut [U], convert: impl Fn(T) -> U) {
         assert!(start <= self.len && out.len() <= self.len - start);
-        let first = self.first.wrapping_offset(start as isize * self.stride);
+        let first = self.address(start);
         // SAFETY: the rows are in range, as just checked. The first loop is the second with a
         // constant stride, which lets it vectorise.
         unsafe {

@@ -1,10 +1,10 @@
 //! Reading one feature's column over a block of rows, and noting its odd values.
 
 use super::Tally;
-use super::compile::{Binning, CompiledFeature, Table};
-use crate::binner::{Binner, RUN};
+use crate::binner::Binner;
+use crate::compiled::{Binning, CompiledFeature, Table};
 use crate::input::{Column, LevelReader, Values};
-use crate::simd::{Lanes, apart, prefetch};
+use crate::simd::{Lanes, RUN, apart, prefetch};
 
 const MISSING_FLAG: u8 = 1;
 const UNSEEN_FLAG: u8 = 2;
@@ -63,6 +63,17 @@ impl FeatureColumn<'_> {
         );
     }
 
+    /// Flag and count the rows that hold one of a number's `unseen` special values.
+    #[inline(always)]
+    pub fn count_unseen<L: Lanes>(self, unseen: &[f64], buffer: &mut [f64]) {
+        let values = floats::<L>(self.column, self.start, buffer).0;
+        for &code in unseen {
+            #[allow(clippy::float_cmp, reason = "a code is one exact number")]
+            let is_code = |value: f64| value == code;
+            self.tally.unseen += raise(self.flags, UNSEEN_FLAG, values, is_code);
+        }
+    }
+
     /// Numbers are read in short runs, so that fetching later ones overlaps the search for these,
     /// and a copy that widens or aligns them stays in the first-level cache.
     #[inline(always)]
@@ -95,7 +106,7 @@ pub(super) fn prefetch_feature<L: Lanes>(
     if let Values::Numbers(numbers) | Values::Coded { codes: numbers, .. } = &column.values {
         numbers.prefetch::<L>(start, rows.min(PREFETCH_ROWS * size_of::<f64>()));
     }
-    if let (Binning::Number(binner), Table::Flat(table)) = (&feature.binning, &feature.table)
+    if let (Binning::Number(binner), [Table::Flat(table)]) = (&feature.binning, &feature.tables[..])
         && 2 * table.len() <= rows
     {
         binner.prefetch::<L>();

@@ -2,10 +2,17 @@
 //!
 //! No back end fuses or reorders floating-point operations, so all give the same bits.
 
+#[cfg(target_arch = "aarch64")]
+mod arm;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 use std::sync::OnceLock;
+
+/// The side of the square that is transposed at once.
+pub const TILE: usize = 4;
+/// How many values are binned together, so that their searches overlap.
+pub const RUN: usize = 64;
 
 /// What a kernel needs from an instruction set, beyond what the compiler vectorises itself.
 pub trait Lanes {
@@ -28,6 +35,30 @@ pub trait Lanes {
             at[i] += usize::from(first <= values[i]) + usize::from(second <= values[i]);
         }
         at
+    }
+
+    /// The node that each value reaches below a search `tree`, if this back end can hold one in
+    /// registers. Node `n` leads to `2n`, or to `2n + 1` if it is at most the value, and the root is
+    /// node 1. The tree's length is a power of two, from 16 up.
+    #[inline(always)]
+    fn descend(_tree: &[f64], _values: &[f64; RUN]) -> Option<[u32; RUN]> {
+        None
+    }
+
+    /// Copy a tile whose rows are `stride` bytes apart to columns that are `pitch` entries apart.
+    ///
+    /// # Safety
+    /// The rows must be readable, though they may be unaligned, and the columns writable.
+    #[inline(always)]
+    unsafe fn transpose<T: Entry>(from: *const T, stride: isize, to: *mut T, pitch: usize) {
+        // SAFETY: the caller vouches for both.
+        unsafe {
+            let row = |i: usize| from.byte_offset(i as isize * stride).cast::<[T; TILE]>();
+            let rows: [_; TILE] = std::array::from_fn(|i| row(i).read_unaligned());
+            for j in 0..TILE {
+                to.add(j * pitch).cast::<[T; TILE]>().write(rows.map(|row| row[j]));
+            }
+        }
     }
 
     /// A hint that the memory will be read soon. Any address will do.
@@ -82,25 +113,33 @@ pub unsafe fn load<T: Copy>(table: &[T], index: usize) -> T {
 }
 
 #[inline(always)]
-fn look_up_each<T: Copy, U>(
+#[allow(clippy::needless_range_loop, reason = "adapters and closures may not be inlined")]
+fn look_up_each<T: Entry, U>(
     table: &[T],
     indices: &[u32],
     outs: &mut [U],
     take: impl Fn(&mut U, T),
 ) {
     let last = table.len().checked_sub(1).expect("a table has an entry");
-    // SAFETY: the index is at most the last.
-    let entry = |index: u32| unsafe { load(table, (index as usize).min(last)) };
-    let (index_fours, last_indices) = indices.as_chunks::<4>();
-    let (out_fours, last_outs) = outs[..indices.len()].as_chunks_mut::<4>();
-    for (outs, indices) in out_fours.iter_mut().zip(index_fours) {
-        let entries = [entry(indices[0]), entry(indices[1]), entry(indices[2]), entry(indices[3])];
-        for i in 0..4 {
+    // One vectorised pass over the indices costs less than clamping each of them.
+    let is_inside = indices.len() >= 8
+        && indices.iter().fold(0, |highest, &index| highest.max(index)) as usize <= last;
+    let quick = if is_inside { indices.len() / 8 * 8 } else { 0 };
+    let (index_eights, out_eights) =
+        (indices[..quick].as_chunks::<8>().0, outs.as_chunks_mut::<8>().0);
+    for (outs, indices) in out_eights.iter_mut().zip(index_eights) {
+        let mut entries = [T::default(); 8];
+        for i in 0..8 {
+            // SAFETY: no index is above the last, as just checked.
+            entries[i] = unsafe { load(table, load(indices, i) as usize) };
+        }
+        for i in 0..8 {
             take(&mut outs[i], entries[i]);
         }
     }
-    for (out, &index) in last_outs.iter_mut().zip(last_indices) {
-        take(out, entry(index));
+    for (out, &index) in outs[quick..].iter_mut().zip(&indices[quick..]) {
+        // SAFETY: the index is at most the last.
+        take(out, unsafe { load(table, (index as usize).min(last)) });
     }
 }
 
@@ -108,6 +147,21 @@ fn look_up_each<T: Copy, U>(
 pub fn prefetch<L: Lanes, T>(items: &[T]) {
     for line in 0..size_of_val(items).div_ceil(64) {
         L::prefetch(items.as_ptr().cast::<u8>().wrapping_add(64 * line));
+    }
+}
+
+/// Words that start on a cache line, so that no vector of them straddles two.
+pub struct Lines(Vec<u64>);
+
+impl Lines {
+    pub fn new(words: usize) -> Self {
+        Self(vec![0; words + 7])
+    }
+
+    #[inline(always)]
+    pub fn words(&mut self) -> &mut [u64] {
+        let (skipped, length) = (self.0.as_ptr().addr().wrapping_neg() % 64 / 8, self.0.len() - 7);
+        &mut self.0[skipped..][..length]
     }
 }
 
@@ -121,6 +175,8 @@ pub trait Kernel {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum InstructionSet {
     Portable,
+    #[cfg(target_arch = "aarch64")]
+    Neon,
     #[cfg(target_arch = "x86_64")]
     Avx2,
     #[cfg(target_arch = "x86_64")]
@@ -136,6 +192,8 @@ impl Backend {
     pub fn available() -> Vec<Self> {
         let sets = [
             Some(InstructionSet::Portable),
+            #[cfg(target_arch = "aarch64")]
+            Some(InstructionSet::Neon),
             #[cfg(target_arch = "x86_64")]
             x86::has_avx2().then_some(InstructionSet::Avx2),
             #[cfg(target_arch = "x86_64")]
@@ -147,6 +205,8 @@ impl Backend {
     pub fn name(self) -> &'static str {
         match self.0 {
             InstructionSet::Portable => "scalar",
+            #[cfg(target_arch = "aarch64")]
+            InstructionSet::Neon => "neon",
             #[cfg(target_arch = "x86_64")]
             InstructionSet::Avx2 => "avx2",
             #[cfg(target_arch = "x86_64")]
@@ -155,10 +215,8 @@ impl Backend {
     }
 
     pub fn named(name: &str) -> Result<Self, String> {
-        // NEON is part of aarch64, so the portable code is compiled to it there.
-        let is_neon = cfg!(target_arch = "aarch64") && name.eq_ignore_ascii_case("neon");
         let available = Self::available();
-        let found = available.iter().find(|b| is_neon || name.eq_ignore_ascii_case(b.name()));
+        let found = available.iter().find(|b| name.eq_ignore_ascii_case(b.name()));
         found.copied().ok_or_else(|| {
             let names: Vec<_> = available.iter().map(|b| b.name()).collect();
             format!("CALM_SIMD is {name:?}, but this CPU has only {}", names.join(", "))
@@ -178,6 +236,8 @@ impl Backend {
     pub fn run<K: Kernel>(self, kernel: K) -> K::Output {
         match self.0 {
             InstructionSet::Portable => kernel.run::<Portable>(),
+            #[cfg(target_arch = "aarch64")]
+            InstructionSet::Neon => kernel.run::<arm::Neon>(),
             #[cfg(target_arch = "x86_64")]
             // SAFETY: a `Backend` is made only by `available`, which detected the features.
             InstructionSet::Avx2 => unsafe { x86::run_avx2(kernel) },
@@ -233,7 +293,9 @@ mod tests {
             let indices: Vec<_> = (0..150).rev().chain([u32::MAX; 21]).collect();
             let expected: Vec<_> =
                 indices.iter().map(|&i| wide[i.min(size - 1) as usize]).collect();
+            let inside: Vec<_> = indices.iter().map(|&i| i.min(size - 1)).collect();
             for backend in Backend::available() {
+                assert_eq!(backend.run(LookUp(&wide, &inside)), expected);
                 assert_eq!(backend.run(LookUp(&wide, &indices)), expected);
                 let found = backend.run(LookUp(&narrow, &indices));
                 assert!(found.iter().zip(&expected).all(|(&a, &b)| a == b as u32));

@@ -1,6 +1,6 @@
 //! The AVX2 and AVX-512 back ends. Their types are private, so only the entry points reach them.
 
-use super::{Entry, Kernel, Lanes, Plain, look_up_each};
+use super::{Entry, Kernel, Lanes, Plain, RUN, look_up_each};
 #[allow(clippy::wildcard_imports, reason = "intrinsics")]
 use std::arch::x86_64::*;
 
@@ -61,6 +61,30 @@ impl Lanes for Avx2 {
         let past = |i: usize, bits: i32| at[i] + bits.count_ones() as usize;
         [past(0, even & 0b11), past(1, odd & 0b11), past(2, even & 0b1100), past(3, odd & 0b1100)]
     }
+
+    #[inline(always)]
+    #[allow(clippy::cast_ptr_alignment, reason = "the loads and stores are unaligned ones")]
+    unsafe fn transpose<T: Entry>(from: *const T, stride: isize, to: *mut T, pitch: usize) {
+        // SAFETY: the caller vouches for the tile, and the entry points for AVX.
+        unsafe {
+            let row = |i: isize| from.byte_offset(i * stride);
+            if size_of::<T>() == 8 {
+                for j in [0, 2] {
+                    let even = _mm256_loadu2_m128d(row(2).add(j).cast(), row(0).add(j).cast());
+                    let odd = _mm256_loadu2_m128d(row(3).add(j).cast(), row(1).add(j).cast());
+                    _mm256_storeu_pd(to.add(j * pitch).cast(), _mm256_unpacklo_pd(even, odd));
+                    _mm256_storeu_pd(to.add((j + 1) * pitch).cast(), _mm256_unpackhi_pd(even, odd));
+                }
+            } else {
+                let (mut a, mut b) = (_mm_loadu_ps(row(0).cast()), _mm_loadu_ps(row(1).cast()));
+                let (mut c, mut d) = (_mm_loadu_ps(row(2).cast()), _mm_loadu_ps(row(3).cast()));
+                _MM_TRANSPOSE4_PS(&mut a, &mut b, &mut c, &mut d);
+                for (j, column) in [a, b, c, d].into_iter().enumerate() {
+                    _mm_storeu_ps(to.add(j * pitch).cast(), column);
+                }
+            }
+        }
+    }
 }
 
 struct Avx512;
@@ -80,6 +104,54 @@ impl Lanes for Avx512 {
     unsafe fn pass_two_cuts(cuts: &[f64], at: [usize; 4], values: &[f64; 4]) -> [usize; 4] {
         // SAFETY: the caller vouches for the cuts.
         unsafe { Avx2::pass_two_cuts(cuts, at, values) }
+    }
+
+    /// Each level's nodes are picked by permutation, from a page at a time. The searches advance
+    /// together, since each step of one waits for its last.
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "adapters and closures may not be inlined")]
+    fn descend(tree: &[f64], values: &[f64; RUN]) -> Option<[u32; RUN]> {
+        let pages = tree.as_chunks::<{ PAGE_BYTES / 8 }>().0;
+        // SAFETY: only the entry point reaches this type. A page is two registers of nodes, and a
+        // run is `RUN / 8` of values.
+        unsafe {
+            let values = values.as_ptr().cast::<[__m512d; RUN / 8]>().read_unaligned();
+            let mut nodes = [_mm512_set1_epi64(1); RUN / 8];
+            // The first four levels share a page, and then each has twice the pages of the last.
+            for level in 0..tree.len().ilog2() {
+                let (first, last) = ((1 << level) / 16, ((2 << level) - 1) / 16);
+                let mut found = [_mm512_setzero_pd(); RUN / 8];
+                let [low, high] = pages[first].as_ptr().cast::<[__m512d; 2]>().read_unaligned();
+                for i in 0..RUN / 8 {
+                    found[i] = _mm512_permutex2var_pd(low, nodes[i], high);
+                }
+                for (index, page) in (first + 1..).zip(&pages[first + 1..=last]) {
+                    let [low, high] = page.as_ptr().cast::<[__m512d; 2]>().read_unaligned();
+                    let start = _mm512_set1_epi64(16 * index as i64);
+                    for i in 0..RUN / 8 {
+                        let reached = _mm512_cmpge_epu64_mask(nodes[i], start);
+                        let entries = _mm512_permutex2var_pd(low, nodes[i], high);
+                        found[i] = _mm512_mask_mov_pd(found[i], reached, entries);
+                    }
+                }
+                for i in 0..RUN / 8 {
+                    let passed = _mm512_cmp_pd_mask::<_CMP_LE_OQ>(found[i], values[i]);
+                    let left = _mm512_add_epi64(nodes[i], nodes[i]);
+                    nodes[i] = _mm512_mask_add_epi64(left, passed, left, _mm512_set1_epi64(1));
+                }
+            }
+            let mut reached = [_mm256_setzero_si256(); RUN / 8];
+            for i in 0..RUN / 8 {
+                reached[i] = _mm512_cvtepi64_epi32(nodes[i]);
+            }
+            Some(std::mem::transmute::<[__m256i; RUN / 8], [u32; RUN]>(reached))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn transpose<T: Entry>(from: *const T, stride: isize, to: *mut T, pitch: usize) {
+        // SAFETY: the caller vouches for the tile.
+        unsafe { Avx2::transpose(from, stride, to, pitch) }
     }
 
     #[inline(always)]
@@ -102,7 +174,8 @@ impl Lanes for Avx512 {
             _ if permuted == 0 => 0,
             1 => permute::<1, T, U>(table, front, front_outs, &take),
             2 => permute::<2, T, U>(table, front, front_outs, &take),
-            3..=MOST_PAGES => permute::<MOST_PAGES, T, U>(table, front, front_outs, &take),
+            3 => permute::<3, T, U>(table, front, front_outs, &take),
+            MOST_PAGES => permute::<MOST_PAGES, T, U>(table, front, front_outs, &take),
             _ => 0,
         };
         look_up_each(table, &indices[done..], &mut outs[done..], take);
@@ -111,6 +184,7 @@ impl Lanes for Avx512 {
 
 /// Look up whole runs of 16 indices in a table of at most `PAGES`. Returns how many it did.
 #[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "adapters and closures may not be inlined")]
 fn permute<const PAGES: usize, T: Entry, U>(
     table: &[T],
     indices: &[u32],
@@ -118,12 +192,16 @@ fn permute<const PAGES: usize, T: Entry, U>(
     take: &impl Fn(&mut U, T),
 ) -> usize {
     assert!(!table.is_empty() && size_of_val(table) <= PAGES * PAGE_BYTES);
-    // SAFETY: only `Avx512` calls this, from its entry point. The table fits in `pages`, as just
-    // checked; 16 entries are one register of four-byte ones, or two of eight-byte ones; and any
-    // bits are an `Entry`.
+    // SAFETY: only `Avx512` calls this, from its entry point. The masks keep the loads within the
+    // table; 16 entries are one register of four-byte ones, or two of eight-byte ones; and any bits
+    // are an `Entry`.
     unsafe {
         let mut pages = [[_mm512_setzero_si512(); 2]; PAGES];
-        std::ptr::copy_nonoverlapping(table.as_ptr(), pages.as_mut_ptr().cast(), table.len());
+        for (index, register) in pages.as_flattened_mut().iter_mut().enumerate() {
+            let held = (size_of_val(table) / 4).saturating_sub(16 * index).min(16);
+            let first = table.as_ptr().cast::<i32>().wrapping_add(16 * index);
+            *register = _mm512_maskz_loadu_epi32(((1_u32 << held) - 1) as u16, first);
+        }
         let last = _mm512_set1_epi32(table.len() as i32 - 1);
         for (indices, outs) in indices.as_chunks::<16>().0.iter().zip(outs.as_chunks_mut::<16>().0)
         {
@@ -152,8 +230,8 @@ fn permute<const PAGES: usize, T: Entry, U>(
                 }
             }
             let entries = found.as_ptr().cast::<[T; 16]>().read();
-            for (out, entry) in outs.iter_mut().zip(entries) {
-                take(out, entry);
+            for i in 0..16 {
+                take(&mut outs[i], entries[i]);
             }
         }
     }

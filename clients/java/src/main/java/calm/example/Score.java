@@ -1,5 +1,7 @@
 package calm.example;
 
+import static java.util.stream.Collectors.joining;
+
 import calm.v1.Column;
 import calm.v1.ScoreRequest;
 import calm.v1.ScoreResponse;
@@ -10,7 +12,8 @@ import java.util.List;
 
 /**
  * {@code Score ADDRESS MODEL ROW...} scores the first row in a unary call, and then every row on a
- * stream. A row is the model's inputs in order, with commas between them.
+ * stream. A row is the model's inputs in order, with commas between them. It prints each row's raw
+ * score, or one for each class where the model has many.
  */
 public final class Score {
   private Score() {}
@@ -33,7 +36,7 @@ public final class Score {
 
   /** The model's schema types each column, so numbers may be sent as text. */
   private static ScoreRequest batch(String model, String row) {
-    ScoreRequest.Builder batch = ScoreRequest.newBuilder().setModel(model).setId(row);
+    ScoreRequest.Builder batch = ScoreRequest.newBuilder().setEdition(2).setModel(model).setId(row);
     for (String cell : row.split(",", -1)) {
       batch.addColumns(Column.newBuilder().addTexts(cell));
     }
@@ -41,8 +44,8 @@ public final class Score {
   }
 
   private static void print(String call, ScoreResponse reply) {
-    String result =
-        reply.hasError() ? reply.getError().getMessage() : String.valueOf(reply.getScore(0));
+    String scores = reply.getScoreList().stream().map(String::valueOf).collect(joining(" "));
+    String result = reply.hasError() ? reply.getError().getMessage() : scores;
     System.out.println(call + " " + reply.getId() + ": " + result);
   }
 }

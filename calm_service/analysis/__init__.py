@@ -1,0 +1,1 @@
+"""Numbers about a model: importances, explanations, accuracy, drift and differences."""

@@ -1,0 +1,1 @@
+"""The decision log: its Parquet files, and writing, searching and replaying them."""

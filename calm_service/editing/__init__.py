@@ -1,0 +1,1 @@
+"""New models from old ones: simplified, or with other curves."""

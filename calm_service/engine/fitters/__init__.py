@@ -1,0 +1,1 @@
+"""The masked design, and the curve fitters that plug into it."""

@@ -1,0 +1,1 @@
+"""The paper's method: teachers, effects, proposals, the chain and the surrogate."""

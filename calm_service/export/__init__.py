@@ -1,0 +1,1 @@
+"""A model in other forms: a table of bands, SQL and ONNX."""

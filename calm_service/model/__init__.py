@@ -1,1 +1,0 @@
-"""What a model is: curves, rules, terms and the input schema."""

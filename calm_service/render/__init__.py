@@ -1,0 +1,1 @@
+"""The numbers of `analysis` as text, plots and a page."""

@@ -1,1 +1,0 @@
-"""The `.calm` file and the feedback store."""

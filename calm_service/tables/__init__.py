@@ -1,1 +1,0 @@
-"""NumPy, pandas, Arrow and files, as typed columns."""

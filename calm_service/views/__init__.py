@@ -1,1 +1,0 @@
-"""Text, plots and the report. Given terms and numbers, they score nothing."""
