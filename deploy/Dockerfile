@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t calm-service:1.0.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t calm-service:2.0.0 .
 FROM rust:1-slim-bookworm AS rust
 
 FROM python:3.11-bookworm AS build

@@ -12,7 +12,7 @@ spec:
   protocolVersions: [v2, grpc-v2]
   containers:
     - name: kserve-container
-      image: calm-service:1.0.0
+      image: calm-service:2.0.0
       args:
         - --model_name={{.Name}}
         - --listen=0.0.0.0:8080

@@ -29,7 +29,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: calm
-          image: calm-service:1.0.0
+          image: calm-service:2.0.0
           env:
             # Without a limit on CPU, the default would be every core of the node.
             - {name: CALM_WORKERS, value: "2"}
