@@ -181,8 +181,12 @@ impl Keys {
 
 impl Reason {
     fn new(served: &Served, index: usize, name: &str) -> Self {
-        let feature = match served.predictor.reason_features(index) {
-            &[feature] => served.description.features.get(feature),
+        let predictor = &served.predictor;
+        let feature = match *predictor.reason_features(index) {
+            // A group may have just one feature, and the kernel gives no region for it either.
+            [only] if name == predictor.feature_names()[only] => {
+                served.description.features.get(only)
+            }
             _ => None,
         };
         let regions = feature.map_or_else(Vec::new, |feature| {
@@ -194,7 +198,7 @@ impl Reason {
         Self {
             opening: written(r#"{"feature":"#, name, r#","region":"#),
             regions,
-            has_factor: served.predictor.link() == Link::Log,
+            has_factor: predictor.link() == Link::Log,
         }
     }
 
@@ -233,4 +237,31 @@ fn as_key(label: &Label) -> String {
     let mut spelled = Vec::new();
     spelled.put_label(label);
     String::from_utf8_lossy(&spelled).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::messages::wire::{put_nested, put_slice};
+    use calm_core::{Predictor, format};
+
+    #[test]
+    fn a_group_of_one_feature_has_no_region() {
+        let file = std::fs::read("../../tests/format/format_1/regressor.calm").unwrap();
+        let mut body = format::unpack(&file).unwrap().to_vec();
+        // This is `ModelFile.reason_groups`, with a group of the first feature.
+        put_nested(&mut body, 9, |group| {
+            put_slice(group, 1, b"group");
+            put_slice(group, 2, &[0_u8]);
+        });
+        let mut served = Served::new("m", 1, Predictor::from_body(&body).unwrap());
+        served.description.features.resize_with(2, Default::default);
+        let region = |reason: usize, region| {
+            let mut out = Vec::new();
+            served.prepared::<Wording>().reasons[reason].write(region, 1.0, &mut out);
+            serde_json::from_slice::<serde_json::Value>(&out).unwrap()["region"].take()
+        };
+        assert!(region(0, -1).is_null());
+        assert_eq!(region(1, 0), UNSPLIT_WORDS);
+    }
 }
