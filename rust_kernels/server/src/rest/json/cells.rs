@@ -110,11 +110,15 @@ impl Cells {
         }
     }
 
-    fn push_null(&mut self) {
+    fn mark_null(&mut self, row: usize) {
         if self.validity.is_empty() {
             self.validity = vec![u8::MAX; self.capacity.div_ceil(8)];
         }
-        self.validity[self.rows / 8] &= !(1 << (self.rows % 8));
+        self.validity[row / 8] &= !(1 << (row % 8));
+    }
+
+    fn push_null(&mut self) {
+        self.mark_null(self.rows);
         match &mut self.store {
             Store::Nulls(bytes) | Store::Bools(bytes) => bytes.push(0),
             Store::Integers(integers) => integers.push(0),
@@ -134,6 +138,10 @@ impl Cells {
                 Store::Floats32(floats) => Value::Float32(floats[row]),
                 Store::Floats(floats) => Value::Float(floats[row]),
             };
+            // Among floats a NaN stood for itself, but an empty text may be a level.
+            if matches!(value, Value::Float(float) if float.is_nan()) {
+                self.mark_null(row);
+            }
             spell(value, self.has_text_levels, &mut bytes);
             offsets.push(bytes.len() as u64);
         }
@@ -183,5 +191,21 @@ fn spell(value: Value, has_text_levels: bool, out: &mut Vec<u8>) {
             }
         }
         Value::Text(text) => out.put(text),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use calm_core::input::Cell;
+
+    #[test]
+    fn a_nan_stays_missing_when_its_column_turns_into_text() {
+        let mut cells = Cells::new(3, true);
+        for value in [Value::Float(1.5), Value::Float(f64::NAN), Value::Text("a")] {
+            cells.push(value);
+        }
+        let found = [0, 1, 2].map(|row| cells.column().cell(row));
+        assert_eq!(found, [Cell::Text(b"1.5"), Cell::Null, Cell::Text(b"a")]);
     }
 }
