@@ -9,9 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_TYPE};
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::header::CONNECTION;
+use http::{HeaderValue, Request, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
@@ -201,13 +200,7 @@ async fn watch(connection: Arc<Connection>, exchanges: Arc<Exchanges>) -> bool {
 async fn answer_http(connection: &Arc<Connection>, request: Request<Incoming>) -> Response<Reply> {
     let answer = pin!(rest::answer(connection, request));
     let answer = caught_future(&connection.worker().events, "HTTP", answer).await;
-    let response = answer.unwrap_or_else(|refusal| {
-        let body = serde_json::json!({"error": refusal.message}).to_string();
-        let mut response = Response::new(Bytes::from(body));
-        *response.status_mut() = StatusCode::INTERNAL_SERVER_ERROR;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        response
-    });
+    let response = answer.unwrap_or_else(|refusal| rest::refused(&refusal));
     response.map(|body| Reply::Whole(Some(body).filter(|body| !body.is_empty())))
 }
 
