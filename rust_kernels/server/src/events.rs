@@ -1,8 +1,9 @@
 //! Log lines and spans, queued for Python to write and export when it has time.
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use crate::locked;
 use crate::refusal::Code;
 
 /// Past this many of a kind, further ones are dropped: no request waits for the interpreter.
@@ -27,49 +28,35 @@ pub struct Span {
 
 #[derive(Default)]
 pub struct Events {
-    logs: Queue<LogEvent>,
+    logs: Mutex<Vec<LogEvent>>,
     logged: Condvar,
-    spans: Queue<Span>,
+    spans: Mutex<Vec<Span>>,
 }
 
 impl Events {
     pub fn log(&self, event: LogEvent) {
-        self.logs.push(event);
+        push(&self.logs, event);
         self.logged.notify_one();
     }
 
     pub fn trace(&self, span: Span) {
-        self.spans.push(span);
+        push(&self.spans, span);
     }
 
     /// Waits up to `patience` if there are none.
     pub fn take_logs(&self, patience: Duration) -> Vec<LogEvent> {
-        let waited = self.logged.wait_timeout_while(self.logs.lock(), patience, |l| l.is_empty());
+        let waited = self.logged.wait_timeout_while(locked(&self.logs), patience, |l| l.is_empty());
         std::mem::take(&mut waited.unwrap_or_else(PoisonError::into_inner).0)
     }
 
     pub fn take_spans(&self) -> Vec<Span> {
-        std::mem::take(&mut self.spans.lock())
+        std::mem::take(&mut locked(&self.spans))
     }
 }
 
-struct Queue<T>(Mutex<Vec<T>>);
-
-impl<T> Default for Queue<T> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<T> Queue<T> {
-    fn push(&self, item: T) {
-        let mut items = self.lock();
-        if items.len() < MOST_QUEUED {
-            items.push(item);
-        }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Vec<T>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+fn push<T>(queue: &Mutex<Vec<T>>, item: T) {
+    let mut items = locked(queue);
+    if items.len() < MOST_QUEUED {
+        items.push(item);
     }
 }

@@ -30,3 +30,10 @@ pub mod settings;
 pub mod tokens;
 pub mod transport;
 pub mod worker;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A panic fails one request, so a lock that it poisoned still serves the others.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,12 +1,13 @@
 //! The threads that work on large requests, so that small ones never wait behind those.
 
 use std::collections::VecDeque;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
 
 use crate::life::Pulse;
+use crate::locked;
 use crate::priority;
 use crate::refusal::Refusal;
 
@@ -35,7 +36,7 @@ impl Pool {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Refusal> {
         let (sender, receiver) = oneshot::channel();
-        self.lock().jobs.push_back(Box::new(move || {
+        locked(&self.queue).jobs.push_back(Box::new(move || {
             if !sender.is_closed() {
                 let _ = sender.send(work());
             }
@@ -56,18 +57,14 @@ impl Pool {
 
     pub fn close(&self) {
         let abandoned =
-            std::mem::replace(&mut *self.lock(), Queue { closed: true, jobs: [].into() });
+            std::mem::replace(&mut *locked(&self.queue), Queue { closed: true, jobs: [].into() });
         self.arrived.notify_all();
         drop(abandoned);
     }
 
     fn next_job(&self) -> Option<Job> {
         let waiting = |queue: &mut Queue| queue.jobs.is_empty() && !queue.closed;
-        let queue = self.arrived.wait_while(self.lock(), waiting);
+        let queue = self.arrived.wait_while(locked(&self.queue), waiting);
         queue.unwrap_or_else(PoisonError::into_inner).jobs.pop_front()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant, SystemTime};
 use calm_core::input::Column;
 use calm_core::{Direction, Options, Scores};
 
-use super::{Rows, Spelled, locked};
+use super::{Rows, Spelled};
+use crate::locked;
 use crate::models::Served;
 use crate::refusal::{Code, Refusal};
 

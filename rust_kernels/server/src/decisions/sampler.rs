@@ -10,7 +10,8 @@ use std::sync::{Arc, Mutex};
 
 use calm_core::input::{Column, Values};
 
-use super::{Rows, locked};
+use super::Rows;
+use crate::locked;
 use crate::models::Served;
 
 const ROWS_PER_LEVEL: usize = 512;

@@ -7,6 +7,7 @@ use prost::Message;
 use super::health;
 use crate::admission::CallKind::{self, Stream, Unary};
 use crate::call::Method;
+use crate::messages::wire::not_valid;
 use crate::pb::{calm, inference};
 use crate::refusal::Refusal;
 use crate::tokens::Right::{self, Admin, Feedback, Score};
@@ -136,5 +137,5 @@ static ROUTES: &[Route] = &[
 ];
 
 pub fn decode<M: Message + Default>(request: Bytes, name: &str) -> Result<M, Refusal> {
-    M::decode(request).map_err(|_| Refusal::invalid(format!("the request is not a valid {name}")))
+    M::decode(request).map_err(|_| not_valid(name))
 }

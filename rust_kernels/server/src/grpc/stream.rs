@@ -25,7 +25,6 @@ use crate::transport::reply::Frames;
 
 /// After this many requests, or `SMALL_BYTES` of them, the other calls on this thread get a turn.
 const REQUESTS_IN_A_TURN: usize = 64;
-const BUNDLE_BYTES: usize = 2 << 20;
 /// The key of `ScoreResponse.bundle`: field 15, with a length.
 const BUNDLE_KEY: u8 = (15 << 3) | 2;
 
@@ -153,7 +152,7 @@ impl Stream {
 
     /// Answers the bundle's requests with a bundle of replies, until that is full.
     async fn answer_bundle(&mut self, out: &mut Vec<u8>) -> Result<(), Refusal> {
-        let most_bytes = BUNDLE_BYTES.min(self.call.worker().limits.max_message_bytes);
+        let most_bytes = calm::BUNDLE_BYTES.min(self.call.worker().limits.max_message_bytes);
         let bundle = framing::start_message(out);
         let mut received = 0;
         while let Some(request) = self.bundle.pop_front() {

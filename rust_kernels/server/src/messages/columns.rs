@@ -4,6 +4,9 @@ use crate::refusal::Refusal;
 use calm_core::Predictor;
 use calm_core::input::{Column, NumberType, Numbers, Validity, Values};
 
+/// The most columns in a `calm.v1` batch, fields in a record, or tensors in a JSON request.
+pub const MAX_COLUMNS: usize = 1 << 16;
+
 /// The columns of a row-major matrix, where they lie. A last, partial row is left out.
 pub fn matrix_columns(bytes: &[u8], kind: NumberType, width: usize) -> Vec<Column<'_>> {
     let stride = width * kind.width();

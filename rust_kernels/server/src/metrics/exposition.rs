@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
+use super::Counts;
 use super::histogram::{Histogram, PROBABILITIES, SCORES, SECONDS};
-use super::{Counts, locked};
 use crate::admission::CallKind;
+use crate::locked;
 use crate::models::UNLOADED;
 use crate::worker::Worker;
 

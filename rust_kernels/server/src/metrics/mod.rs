@@ -7,12 +7,13 @@ mod histogram;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use calm_core::Scores;
 
 use self::histogram::{Histogram, PROBABILITIES, SCORES, SECONDS};
+use crate::locked;
 use crate::models::Served;
 use crate::refusal::{Code, code_name};
 
@@ -230,9 +231,4 @@ fn add_to(totals: &mut BTreeMap<String, u64>, feature: &str, count: u64) {
         Some(total) => *total += count,
         None => drop(totals.insert(feature.to_owned(), count)),
     }
-}
-
-/// A panic while counting leaves numbers that are still worth having.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -40,9 +40,6 @@ const MAX_SMALL_BODY: usize = 64 << 10;
 
 const LONGEST_DISCARDING: Duration = Duration::from_secs(2);
 
-/// The most fields in a record, or tensors in a request. `calm.v1` takes as many columns.
-const MAX_COLUMNS: usize = 1 << 16;
-
 /// What a scoring request says outside its body.
 #[derive(Clone, Debug, Default)]
 pub struct Envelope {

@@ -8,7 +8,7 @@ use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ use tokio::task::yield_now;
 use tokio::time::{Sleep, sleep};
 
 use crate::call::Connection;
+use crate::locked;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// So much is moved in a turn. It stays in the processor's cache until it has been dealt with.
@@ -82,7 +83,7 @@ impl Socket {
     }
 
     pub fn is_http2(&self) -> bool {
-        self.lock().is_http2
+        locked(&self.0).is_http2
     }
 
     /// Runs hyper's `connection` on this socket to its end. After each turn it sends what hyper
@@ -90,16 +91,12 @@ impl Socket {
     pub fn drive(&self, mut connection: Pin<&mut impl Future>) -> impl Future<Output = ()> {
         poll_fn(move |context| {
             let has_ended = connection.as_mut().poll(context).is_ready();
-            let mut socket = self.lock();
+            let mut socket = locked(&self.0);
             (socket.read, socket.written) = (0, 0);
             let has_failed =
                 socket.is_http2 && matches!(socket.poll_send(context), Poll::Ready(Err(_)));
             if has_ended || has_failed { Poll::Ready(()) } else { Poll::Pending }
         })
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Buffered> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -149,7 +146,7 @@ impl AsyncRead for Socket {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let socket = &mut *self.lock();
+        let socket = &mut *locked(&self.0);
         if socket.seen == socket.ahead.len() {
             (socket.ahead, socket.seen) = (Vec::new(), 0);
             if socket.read >= TURN_BYTES {
@@ -189,7 +186,7 @@ impl AsyncWrite for Socket {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let socket = &mut *self.lock();
+        let socket = &mut *locked(&self.0);
         if socket.written >= TURN_BYTES {
             return give_way(context);
         }
@@ -215,12 +212,12 @@ impl AsyncWrite for Socket {
 
     /// Over HTTP/2 that is left to `drive`, since hyper flushes after each frame.
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut socket = self.lock();
+        let mut socket = locked(&self.0);
         if socket.is_http2 { Poll::Ready(Ok(())) } else { socket.poll_send(context) }
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let socket = &mut *self.lock();
+        let socket = &mut *locked(&self.0);
         if socket.lingering.is_none() {
             ready!(socket.poll_send(context))?;
             ready!(Pin::new(&mut socket.stream).poll_shutdown(context))?;

@@ -7,7 +7,8 @@ use prost::encoding::WireType;
 
 const BUNDLE: u32 = 15;
 const MOST_BUNDLED: usize = 64;
-const BUNDLE_BYTES: usize = 2 << 20;
+/// The most that a bundle holds, of requests or of replies.
+pub const BUNDLE_BYTES: usize = 2 << 20;
 
 /// The requests in a bundle, or `None` if the message is a single request.
 ///

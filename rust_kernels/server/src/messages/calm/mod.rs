@@ -5,6 +5,6 @@ mod lists;
 mod reply;
 mod request;
 
-pub use bundle::unbundle;
+pub use bundle::{BUNDLE_BYTES, unbundle};
 pub use reply::write_stream_error;
 pub use request::ScoreRequest;

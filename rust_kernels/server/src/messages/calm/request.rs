@@ -5,7 +5,7 @@ use super::lists::{self, DecodedList, List};
 use super::reply;
 use crate::decisions::{Spelled, id_place, read_ids};
 use crate::messages::arrow::Stream;
-use crate::messages::columns::{input_places, matrix_columns};
+use crate::messages::columns::{MAX_COLUMNS, input_places, matrix_columns};
 use crate::messages::wire;
 use crate::models::{Prepared, Served};
 use crate::pb::calm as pb;
@@ -21,7 +21,6 @@ use calm_core::{Direction, Link, Options, Scores};
 
 const NAME: &str = "calm.v1.ScoreRequest";
 const NESTING: Nesting = Nesting(&[(4, &Nesting(&[]))]);
-const MAX_COLUMNS: usize = 1 << 16;
 /// The edition of `scoring.proto` that added links, classes, baselines and groups of reasons.
 const EDITION: u32 = 2;
 

@@ -214,13 +214,8 @@ fn options_of<'a>(
         Some(other) => return Err(other.mistyped("reasons", "int")),
     };
     let direction = match parameter("direction") {
-        None | Some(Parameter::Text("up")) => Direction::Up,
-        Some(Parameter::Text("down")) => Direction::Down,
-        Some(Parameter::Text("either")) => Direction::Either,
-        Some(Parameter::Text(other)) => {
-            let reason = format!(r#"direction is "up", "down" or "either", not {}"#, quoted(other));
-            return Err(Refusal::invalid(reason));
-        }
+        None => Direction::Up,
+        Some(Parameter::Text(word)) => word.parse()?,
         Some(other) => return Err(other.mistyped("direction", "str")),
     };
     Ok(Options {

@@ -5,8 +5,9 @@ mod parameters;
 mod response;
 
 use super::json::{Reader, Token, text_of};
-use super::{Envelope, Head, MAX_COLUMNS};
+use super::{Envelope, Head};
 use crate::decisions::Spelled;
+use crate::messages::columns::MAX_COLUMNS;
 use crate::messages::tensors::{Elements, Inputs, Outputs, Parameter, Tensor};
 use crate::models::Served;
 use crate::refusal::Refusal;

@@ -3,8 +3,9 @@
 mod wording;
 
 use super::json::{Cells, Reader, Token, Value, text_bytes, text_of};
-use super::{Envelope, Head, MAX_COLUMNS, has_text_levels};
+use super::{Envelope, Head, has_text_levels};
 use crate::decisions::{Spelled, id_place, read_ids};
+use crate::messages::columns::MAX_COLUMNS;
 use crate::models::Served;
 use crate::refusal::Refusal;
 use crate::request::{Measure, ScoringRequest, Target};
@@ -12,7 +13,7 @@ use crate::settings::Limits;
 use bytes::Bytes;
 use calm_core::errors::quoted;
 use calm_core::input::Column;
-use calm_core::{Direction, InputError, Options, Predictor, Scores};
+use calm_core::{InputError, Options, Predictor, Scores};
 use std::borrow::Cow;
 use wording::Wording;
 
@@ -54,7 +55,7 @@ impl Records {
             match key {
                 "rows" => list = Some(reader.spanned(|r| r.list("\"rows\"", |r, _| r.skip()))?),
                 "reasons" => options.reasons = reasons(&reader.token()?)?,
-                "direction" => options.direction = direction(&reader.text("\"direction\"")?)?,
+                "direction" => options.direction = reader.text("\"direction\"")?.parse()?,
                 "contributions" => options.contributions = flag(&reader.token()?, key)?,
                 "term_values" => options.term_values = flag(&reader.token()?, key)?,
                 "strict" => options.strict = flag(&reader.token()?, key)?,
@@ -231,10 +232,6 @@ fn name(token: Token, key: &str) -> Result<String, Refusal> {
         Token::Number(spelled) => Ok(spelled.to_owned()),
         other => Err(other.unexpected(&quoted(key), "text")),
     }
-}
-
-fn direction(name: &str) -> Result<Direction, Refusal> {
-    Ok(name.parse()?)
 }
 
 fn flag(token: &Token, key: &str) -> Result<bool, Refusal> {
