@@ -59,8 +59,8 @@ pub struct Columns<'a> {
 }
 
 impl<'a> Columns<'a> {
-    /// `piece` is a matrix of numbers or of objects, a record batch with the indexes of the wanted columns, or a tuple of
-    /// columns. `names` are for messages.
+    /// `piece` is a matrix of numbers or of objects, a record batch with the indexes of the wanted
+    /// columns, or a tuple of columns. `names` are for messages.
     pub fn of(piece: &'a Bound<'_, PyAny>, names: &[impl AsRef<str>]) -> PyResult<Self> {
         let (mut views, mut imported) = (Vec::new(), Vec::new());
         let names = names.iter().map(AsRef::as_ref);

@@ -1,4 +1,4 @@
-//! Curves and rules from `calm_service.model`, which has checked them, and the kernels on them.
+//! Curves and rules from `calm_service.definition`, which has checked them, and the kernels on them.
 
 use crate::settings::backend;
 use calm_core::curve::{Curve, Shape};

@@ -1,6 +1,6 @@
 //! What a worker says of itself and of its models, over gRPC and over HTTP.
 //!
-//! Where a version is text, it is an integer, or empty for the newest.
+//! Where a version is text, it is an integer, or empty for the live one.
 
 use std::time::{Duration, SystemTime};
 
@@ -53,7 +53,7 @@ impl Worker {
         Ok(is_served && self.is_ready())
     }
 
-    /// Without a version, it describes the newest and lists them all.
+    /// Without a version, it describes the live one and lists them all.
     pub fn model_metadata(
         &self,
         name: &str,

@@ -178,7 +178,7 @@ impl Table {
     }
 }
 
-/// A version as the Open Inference Protocol writes it: an integer, or empty for the newest.
+/// A version as the Open Inference Protocol writes it: an integer, or empty for none.
 pub fn parse_version(text: &str) -> Result<Option<u64>, Refusal> {
     if text.is_empty() {
         return Ok(None);

@@ -29,7 +29,7 @@ impl Default for Limits {
 
 #[derive(Default)]
 pub struct Settings {
-    /// How many threads serve connections. As many again score large batches.
+    /// How many threads serve connections. The bulk loops and the pool each have as many again.
     pub threads: usize,
     pub limits: Limits,
     pub tokens: Option<Tokens>,

@@ -9,7 +9,7 @@ use crate::settings::thread_limit;
 
 type Rows<'py> = PyReadonlyArray1<'py, usize>;
 
-/// The attributes of `engine.effects.local.LocalEffects` that the kernels read.
+/// The attributes of `engine.paper.effects.local.LocalEffects` that the kernels read.
 #[derive(FromPyObject)]
 struct Arrays<'py> {
     values: numpy::PyReadonlyArrayDyn<'py, f64>,

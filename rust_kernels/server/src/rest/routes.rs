@@ -66,7 +66,7 @@ pub struct Route<'a> {
     pub operation: Operation,
     /// Empty where the call names no model.
     pub model: Cow<'a, str>,
-    /// Empty for the newest.
+    /// Empty where the call names no version.
     pub version: &'a str,
 }
 

@@ -1,8 +1,8 @@
 //! The ports, and the threads behind them.
 //!
-//! A connection is served by one thread, which has an event loop of its own. A small request is so
-//! read, scored and answered without a hand-over. One further thread accepts connections, gives
-//! each to the loop that has the fewest, and answers the metrics port.
+//! A connection is served by one thread at a time, which has an event loop of its own. A small
+//! request is so read, scored and answered without a hand-over. One further thread accepts
+//! connections, gives each to the loop that has the fewest, and answers the metrics port.
 
 mod client_certificates;
 mod connections;
