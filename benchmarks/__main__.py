@@ -18,6 +18,8 @@ def succeeds(name: str) -> bool:
 
 if __name__ == "__main__":
     wanted = [] if "--kept" in sys.argv else benchmark_names()
+    # It fits the peers' models, which the others then find.
+    wanted.sort(key=lambda name: name != "fit")
     failed = [name for name in wanted if not succeeds(name)]
     print(page())
     if failed:

@@ -23,7 +23,7 @@ class FittedPeer:
 
 
 def fit_peer(table: str, kind: str = "calm") -> FittedPeer:
-    """Fit calm-additive's default (`calm`) or a plain EBM (`ebm`) on the table's first fold."""
+    """Fit calm-additive's default (`calm`) or a plain EBM (`ebm`) on the first fold; keep it."""
     import calm_additive
     from interpret import glassbox
 
@@ -36,17 +36,20 @@ def fit_peer(table: str, kind: str = "calm") -> FittedPeer:
         estimator = getattr(glassbox, f"ExplainableBoosting{role}")(interactions=0, outer_bags=2)
     start = time.perf_counter()
     estimator.fit(data.X.iloc[train], data.y[train])
-    return FittedPeer(estimator, time.perf_counter() - start)
+    seconds = time.perf_counter() - start
+    CACHE.mkdir(parents=True, exist_ok=True)
+    _kept(table, kind).write_bytes(pickle.dumps((estimator, seconds)))
+    return FittedPeer(estimator, seconds)
 
 
 def cached_peer(table: str, kind: str = "calm") -> FittedPeer:
     """`fit_peer`, from the cache when it is there."""
-    path = CACHE / f"{table}-{kind}.pickle"
-    if not path.exists():
-        peer = fit_peer(table, kind)
-        CACHE.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(pickle.dumps((peer.estimator, peer.seconds)))
-    return FittedPeer(*pickle.loads(path.read_bytes()))
+    path = _kept(table, kind)
+    return FittedPeer(*pickle.loads(path.read_bytes())) if path.exists() else fit_peer(table, kind)
+
+
+def _kept(table: str, kind: str) -> Path:
+    return CACHE / f"{table}-{kind}.pickle"
 
 
 if __name__ == "__main__":
