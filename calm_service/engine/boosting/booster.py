@@ -172,15 +172,21 @@ class Booster:
                 bags.set_regions(j, region % (len(forks) + 1), forks, 0)
             return bags
 
+        places = [(j, output) for output in range(self._outputs) for j in range(features)]
         with Workers() as workers:
             bins, columns, weights = zip(*workers.map(prepare, range(features)), strict=True)
             count = math.ceil(settings.outer_bags / boosting.BAGS)
             seeds = self._seed.generate_state(count).tolist()
-            groups = workers.map(start, seeds)
+            # Dealing the rows takes as much memory as the bags do, so it is done for one at a time.
+            groups = list(map(start, seeds))
             trainer = Trainer(rows, features, workers, self._outputs)
             done = 0.0
             for done in trainer.converge(groups, settings.learning_rate, settings.max_rounds):
                 self._progress("curves", done)
+            curves = {at: [bags.curves(*at) for bags in groups] for at in places}
+            variances = {at: [bags.variances(*at) for bags in groups] for at in places}
+            # The plain model takes the memory of the bags that it is not compared with.
+            del groups[1:]
             share = 0.0
             if regions:
                 plain = target.bags(columns, np.random.default_rng(seeds[0]))
@@ -190,13 +196,11 @@ class Booster:
                 share = plain_share(target, groups[0], plain, splits)
 
         def finished(j: int, output: int) -> BinnedCurves:
-            curves = [bags.curves(j, output) for bags in groups]
-            bagged = np.concatenate(curves, axis=2, dtype=np.float64)
+            bagged = np.concatenate(curves[j, output], axis=2, dtype=np.float64)
             if share:
                 bagged += share * (np.tile(plain.curves(j, output), count) - bagged)
-            variances = np.mean([bags.variances(j, output) for bags in groups], axis=0)
-            variances = variances.reshape(weights[j].shape)
-            own = BinnedCurves.of(bins[j], bagged, variances, weights[j], self._directions[j])
+            variance = np.mean(variances[j, output], axis=0).reshape(weights[j].shape)
+            own = BinnedCurves.of(bins[j], bagged, variance, weights[j], self._directions[j])
             return own.scaled(target.scale)
 
         outputs = [

@@ -16,11 +16,13 @@ const SURE: f64 = 2.0;
 const SUREST: f64 = 20.0;
 /// The freedom of a class's curves is shared among its features, or among this many if fewer.
 const FEWEST_FEATURES: usize = 16;
+/// A course is followed so many rows at a time, as all of them would double the bags' memory.
+const FOLLOWED_ROWS: usize = 1024;
 
-/// A change of each term's curves, and what it adds to each row's score.
+/// A change of each term's curves, and what it adds to each row's held-out score.
 pub struct Course {
     changes: Vec<Vec<Wide>>,
-    pub moves: Vec<Wide>,
+    pub moves: Vec<f32>,
 }
 
 #[derive(Clone)]
@@ -146,19 +148,19 @@ impl Bags {
         self.marked = self.terms.iter().map(|term| term.curves.clone()).collect();
     }
 
-    /// How far the curves have come since `mark`, and each row's score with them.
+    /// How far the curves have come since `mark`, and each row's held-out score with them.
     #[inline(always)]
     pub(super) fn course(&mut self) -> Course {
         let mut changes = std::mem::take(&mut self.marked);
-        let mut moves = vec![Wide::ZERO; self.states.len()];
+        let mut moves = vec![0.0; self.states.len()];
         for (term, change) in self.terms.iter().zip(&mut changes) {
             // A leap could turn a monotone curve back on itself.
             let free = f32::from(term.axis.direction == 0);
             for (change, &now) in change.iter_mut().zip(&term.curves) {
                 *change = (now - *change) * free;
             }
-            for (moved, &cell) in moves.iter_mut().zip(&*term.cells) {
-                *moved += change[cell as usize];
+            for ((moved, &cell), target) in moves.iter_mut().zip(&*term.cells).zip(&*self.targets) {
+                *moved += change[cell as usize].0[target.lane()];
             }
         }
         Course { changes, moves }
@@ -173,14 +175,22 @@ impl Bags {
             }
         }
         let loss = self.loss;
-        for (state, &moved) in self.states.iter_mut().zip(&course.moves) {
-            let change = moved * length;
-            *state = match loss {
-                Loss::Squared | Loss::Logistic | Loss::Tweedie(_) => {
-                    loss.moved(*state, loss.prepared(change))
+        for (piece, states) in self.states.chunks_mut(FOLLOWED_ROWS).enumerate() {
+            let mut moves = [Wide::ZERO; FOLLOWED_ROWS];
+            for (term, change) in self.terms.iter().zip(&course.changes) {
+                for (moved, &cell) in moves.iter_mut().zip(&term.cells[piece * FOLLOWED_ROWS..]) {
+                    *moved += change[cell as usize];
                 }
-                Loss::Softmax | Loss::Poisson | Loss::Gamma => *state * change.exp(),
-            };
+            }
+            for (state, &moved) in states.iter_mut().zip(&moves) {
+                let change = moved * length;
+                *state = match loss {
+                    Loss::Squared | Loss::Logistic | Loss::Tweedie(_) => {
+                        loss.moved(*state, loss.prepared(change))
+                    }
+                    Loss::Softmax | Loss::Poisson | Loss::Gamma => *state * change.exp(),
+                };
+            }
         }
     }
 

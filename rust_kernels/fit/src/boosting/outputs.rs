@@ -153,11 +153,11 @@ impl Outputs {
             let mut shared = 0.0;
             if loss == Loss::Softmax {
                 for (bags, course) in self.0.iter().zip(courses) {
-                    shared += bags.states[row].0[lane] * course.moves[row].0[lane];
+                    shared += bags.states[row].0[lane] * course.moves[row];
                 }
             }
             for (bags, course) in self.0.iter().zip(courses) {
-                let (state, moved) = (bags.states[row], course.moves[row].0[lane] - shared);
+                let (state, moved) = (bags.states[row], course.moves[row] - shared);
                 let ((g, mut h), moved) =
                     (loss.held_out(state, bags.targets[row]), f64::from(moved));
                 if loss == Loss::Softmax {
