@@ -23,10 +23,14 @@ _EMPTY_REGION = 0.01
 
 @dataclass(frozen=True)
 class BandLimits:
-    """The `most` bands of a curve, and the squared error that each must explain."""
+    """The `most` bands of a curve, and the squared error that each must explain.
+
+    `sizes` has each row's share of the least that a band may hold.
+    """
 
     most: int
     price: float
+    sizes: Floats
 
 
 class BandedTerm:
@@ -78,9 +82,10 @@ class BandedFeature(BandedTerm):
         # Curves that must stay in order share their edges, and the classes always do.
         groups = [list(range(count))] if self._ordered else [[region] for region in range(count)]
         bands = np.empty(totals.shape, np.intp)
+        sizes = _summed(cells, limits.sizes, totals.size).reshape(totals.shape)
         for group in groups:
             own = sums[:, group].reshape(-1, len(slots)).T, np.tile(totals[group].T, len(terms))
-            bands[group] = slots.bands(*own, limits.most, limits.price)
+            bands[group] = slots.bands(*own, sizes[group].sum(axis=0), limits.most, limits.price)
         self._bands = bands + np.r_[0, np.cumsum(bands[:-1, -1] + 1)][:, None]
         flat = self._bands.ravel()
         by_band = np.array([_summed(flat, one.ravel()) for one in sums])
@@ -156,7 +161,8 @@ class BandedPair(BandedTerm):
             sums, totals = tally(rows, at)
             sums = np.moveaxis(sums, side + 1, 0).reshape(len(slots[side]), -1)
             totals = np.tile(np.moveaxis(totals, side, 0), len(pairs))
-            bands.append(slots[side].bands(sums, totals, limits.most, limits.price))
+            sizes = _summed(places[side], limits.sizes, len(slots[side]))
+            bands.append(slots[side].bands(sums, totals, sizes, limits.most, limits.price))
         self._axes = slots[0].curve(bands[0].astype(float)), slots[1].curve(bands[1].astype(float))
         rows = [own[place] for own, place in zip(bands, places, strict=True)]
         at = [

@@ -6,12 +6,14 @@ from numpy.typing import NDArray
 from calm_service.definition.arrays import Floats
 
 
-def best_runs(sums: Floats, weights: Floats, prices: Floats, most: int) -> NDArray[np.intp]:
+def best_runs(
+    sums: Floats, weights: Floats, sizes: Floats, prices: Floats, most: int
+) -> NDArray[np.intp]:
     """For each cell, its run among the at most `most` runs that leave the least squared error.
 
     `sums` and `weights` are by cell and column, and each column has its own mean in each run.
-    `prices[i]` is added to the error if a run ends after cell `i`. This is the dynamic programme
-    of optimal segmentation.
+    The `sizes` of a run's cells add up to at least 1, or to all that there is. `prices[i]` is added
+    to the error if a run ends after cell `i`. This is optimal segmentation's dynamic programme.
     """
     cells = len(sums)
     sums = sums - weights * (sums.sum(axis=0) / weights.sum(axis=0))
@@ -21,7 +23,8 @@ def best_runs(sums: Floats, weights: Floats, prices: Floats, most: int) -> NDArr
         # Each run is summed from its own start, so that a light one is not lost to rounding.
         total, weight = (np.cumsum(is_run * values, axis=1) for values in column)
         gains += np.divide(total**2, weight, out=total, where=is_run)
-    gains[~is_run] = -np.inf
+    held = np.cumsum(is_run * sizes, axis=1)
+    gains[~is_run | (held < min(held[0, -1], 1))] = -np.inf
     gains[1:] -= prices[:, None]
     best, starts, totals = gains[0], [np.zeros(cells, np.intp)], [gains[0, -1]]
     for _ in range(min(most, cells) - 1):

@@ -30,6 +30,9 @@ from calm_service.scoring.scores import Options
 # over at least so many terms, since with few of them each band can be afforded.
 _PRICE_OF_A_BAND = 2e-3
 _FEWEST_TERMS = 20
+# A band holds the weight of so many average rows or, where that is less, this share of all.
+_FEWEST_ROWS = 20
+_ENOUGH_SHARE = 0.01
 # How firmly a band's value is held, in rows: to its curve's mean while it is fitted to the full
 # model, and then to that fit while it is fitted to the labels.
 _HELD_TO_THE_CURVE = 10
@@ -65,7 +68,8 @@ def simplified(
     stakes /= stakes.sum()
     centred = scores - offset - ((scores - offset) * stakes).sum(axis=1, keepdims=True)
     of_a_term = float((centred**2 * stakes).sum()) / max(len(definition.term_names), _FEWEST_TERMS)
-    limits = BandLimits(int(max_steps), _PRICE_OF_A_BAND * of_a_term)
+    sizes = rows.shares / min(_FEWEST_ROWS / len(rows.X), _ENOUGH_SHARE)
+    limits = BandLimits(int(max_steps), _PRICE_OF_A_BAND * of_a_term, sizes)
     parts = definition.terms[0]
     features = [
         BandedFeature(definition, t.feature, rows.X, stakes, limits) for t in parts.features

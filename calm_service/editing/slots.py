@@ -64,24 +64,31 @@ class Slots:
         special = dict(zip(self.values[count:-1].tolist(), y[count:-1].tolist(), strict=True))
         return Curve(*overridden(self.edges, y[:count], special), missing=missing)
 
-    def bands(self, sums: Floats, weights: Floats, most: int, price: float) -> Places:
+    def bands(
+        self, sums: Floats, weights: Floats, sizes: Floats, most: int, price: float
+    ) -> Places:
         """Each slot's band. The ordinary slots share at most `most`, and the others keep their own.
 
-        `sums` and `weights` are by slot and curve. Each band must explain more than `price`.
+        `sums` and `weights` are by slot and curve. Each band must explain more than `price`, and
+        its slots' `sizes` must add up to 1, unless the curves have so few bands already.
         """
-        sums, weights = sums[: self.ordinary], weights[: self.ordinary]
+        sums, weights, sizes = (each[: self.ordinary] for each in (sums, weights, sizes))
         if self.ordinary < 2:
             return np.arange(len(self))
         centred = sums / weights - sums.sum(axis=0) / weights.sum(axis=0)
+        if len(np.unique(centred.round(9), axis=0)) <= most:
+            sizes = np.ones(len(sizes))
         if self.digits is not None:
             prices = price + self.digits * _PRICE_OF_A_DIGIT * (centred**2 * weights).sum()
-            runs = best_runs(sums, weights, prices, most)
+            runs = best_runs(sums, weights, sizes, prices, most)
         else:
-            runs = _level_bands(centred, weights, most, price)
+            runs = _level_bands(centred, weights, sizes, most, price)
         return np.asarray(np.r_[runs, runs.max() + 1 + np.arange(len(self) - self.ordinary)])
 
 
-def _level_bands(centred: Floats, weights: Floats, most: int, price: float) -> Places:
+def _level_bands(
+    centred: Floats, weights: Floats, sizes: Floats, most: int, price: float
+) -> Places:
     """Levels are put in order of their values or, with several curves, of the first component."""
     direction = np.linalg.svd(centred * np.sqrt(weights), full_matrices=False)[2][0]
     heights = centred @ direction
@@ -92,7 +99,8 @@ def _level_bands(centred: Floats, weights: Floats, most: int, price: float) -> P
     sums, totals = np.zeros((2, count, centred.shape[1]))
     np.add.at(sums, groups, centred * weights)
     np.add.at(totals, groups, weights)
-    return np.asarray(best_runs(sums, totals, np.full(count - 1, price), most)[groups])
+    held = np.bincount(groups, sizes, count).astype(float)
+    return np.asarray(best_runs(sums, totals, held, np.full(count - 1, price), most)[groups])
 
 
 def _largest_jumps(curves: Sequence[Curve]) -> Floats:

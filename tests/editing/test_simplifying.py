@@ -50,8 +50,19 @@ def test_the_runs_are_the_best_of_all():
             return errors + prices[np.diff(runs) > 0].sum()
 
         every = (c for count in range(3) for c in combinations(range(1, 7), count))
-        least = min(cost(np.searchsorted(cuts, range(7), "right")) for cuts in every)
-        assert cost(best_runs(means * weights, weights, prices, 3)) == pytest.approx(least)
+        sizes = rng.uniform(0.2, 1.5, 7)
+        each = (np.searchsorted(cuts, range(7), "right") for cuts in every)
+        least = min(cost(runs) for runs in each if np.bincount(runs, sizes).min() >= 1)
+        assert cost(best_runs(means * weights, weights, sizes, prices, 3)) == pytest.approx(least)
+
+
+def test_a_few_rows_get_no_band_of_their_own():
+    curve = Curve([1.0, *range(100, 3000, 100), 2995.0], [-40.0, *np.linspace(0, 1, 30), 40.0])
+    terms = ModelTerms(0.0, "identity", [FeatureTerms(0, [curve], [], curve)])
+    X = {"x": np.arange(3000.0)}
+    scores = Model(terms, [Feature("x")]).simplified(X).predict(X)
+    sizes = np.unique(scores, return_counts=True)[1]
+    assert len(sizes) > 1 and sizes.min() >= 20
 
 
 def test_a_line_becomes_even_bands_with_round_edges():
