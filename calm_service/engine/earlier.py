@@ -15,6 +15,8 @@ from calm_service.engine.data.training import TrainingData
 from calm_service.errors import InputError, ModelError, quoted
 from calm_service.model import Model
 
+_NAMED = 10
+
 
 def regions_of(model: Model, data: TrainingData) -> dict[int, Partition]:
     """Partitions of `data` that put each row in the region where `model` puts it.
@@ -23,6 +25,7 @@ def regions_of(model: Model, data: TrainingData) -> dict[int, Partition]:
     """
     if model.logit_source is not None:
         raise ModelError("the earlier model is a calibrator alone, and has no regions")
+    _warn_of_changes(model, data)
     terms, partitions = model.terms(0), {}
     if terms.pairs:
         pairs = ", ".join(map(quoted, model.term_names[len(model.schema) :]))
@@ -75,6 +78,23 @@ def inherited(model: Model, data: TrainingData, params: Mapping[str, Any]) -> di
 def has_constraints(model: Model) -> bool:
     """Whether the model has a monotone constraint or a special value."""
     return any(t.monotone or t.curves[0].special for t in model.terms(0).features)
+
+
+def _warn_of_changes(model: Model, data: TrainingData) -> None:
+    """Say where a refit is another kind of model: a new feature may well give the target away."""
+    kept = {_place(model, j, data) for j in range(len(model.schema))}
+    if new := [quoted(name) for j, name in enumerate(data.names) if j not in kept]:
+        more = f" and {len(new) - _NAMED} more" if len(new) > _NAMED else ""
+        message = f"the earlier model did not have the features {', '.join(new[:_NAMED])}{more}"
+        warnings.warn(message, stacklevel=3)
+    if data.target is None:
+        return
+    if model.link == "log" and not data.target.power:
+        warnings.warn("the earlier model had a log link, and this one has none", stacklevel=3)
+    for role in ("exposure", "offset"):
+        if (was := getattr(model.definition.inputs, role)) and not getattr(data.target, role):
+            message = f"the earlier model had the {role} {quoted(was)}, and this one has none"
+            warnings.warn(message, stacklevel=3)
 
 
 def _place(model: Model, j: int, data: TrainingData) -> int | None:

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from typer.testing import CliRunner
@@ -9,6 +10,10 @@ from calm_service.data.coding import encode
 from calm_service.errors import CalmError
 from tests.export.cards import loans_model, loans_table
 from tests.models import churn_model, churn_table, rides_model, rides_table
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(did not have the features|the other way, so its)"
+)
 
 
 def regions(model, feature, table):
@@ -89,3 +94,29 @@ def test_the_commands_keep_the_positive_class_and_the_weights(tmp_path, monkeypa
         run(simplify, "new.calm bare.csv -o simple.calm")
     with pytest.raises(CalmError, match='weighted by "w"'):
         new.simplified(table.drop(columns="w"))
+
+
+def test_a_refit_of_claims_keeps_their_loss_exposure_and_codes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"zone": rng.integers(3, size=600), "years": rng.uniform(0.1, 1, 600)})
+    table["claims"] = rng.poisson(table.years * (1 + table.zone))
+    table.assign(paid=100 * table.claims).to_csv("rows.csv", index=False)
+
+    def fitted(flags):
+        line = f"rows.csv --target claims --holdout 0 -o model.calm {flags}"
+        CliRunner().invoke(fit.app, line.split(), catch_exceptions=False)
+        return load("model.calm")
+
+    old = fitted("--loss tweedie --power 1.2 --exposure years --categorical zone --drop paid")
+    old.save("old.calm")
+    new = fitted("--regions-from old.calm --drop paid")
+    assert_array_equal(new.predict(table), old.predict(table))
+    with pytest.warns(UserWarning, match='did not have the features "paid"$'):
+        fitted("--regions-from old.calm")
+    with pytest.warns(UserWarning) as caught:
+        CALMRegressor(partitions=old).fit(table[["zone"]], table.claims)
+    assert [str(each.message).partition(",")[0] for each in caught] == [
+        "the earlier model had a log link",
+        'the earlier model had the exposure "years"',
+    ]

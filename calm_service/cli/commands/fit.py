@@ -120,6 +120,15 @@ def fit(
     levels, dropped, rising, falling, codes = map(name_list, flags)
     # Neither a group nor a time is a feature, so dropping them too asks for nothing more.
     dropped = tuple(name for name in dropped if name not in (group, time))
+    earlier = load(regions_from) if regions_from else None
+    if earlier is not None:
+        taken = (*roles, *dropped, offset, exposure)
+        was = earlier.definition.inputs
+        offset = offset or (was.offset if was.offset and was.offset not in taken else "")
+        if loss is None and task != "classification" and earlier.link == "log":
+            loss, power = _loss_of(earlier, power)
+        if loss not in (None, "squared_error", "auto") and was.exposure not in (None, *taken):
+            exposure = exposure or was.exposure or ""
     inputs = [name for name in (offset, exposure) if name]
     for name in (*roles, *inputs):
         if [*roles, *inputs, *dropped].count(name) > 1:
@@ -128,7 +137,6 @@ def fit(
     if (rising or falling or codes) and curve_fitter != "boost":
         raise CalmError("--increasing, --decreasing and --special need --curve-fitter boost")
     regression = _regression_settings(task, loss, power, exposure)
-    earlier = load(regions_from) if regions_from else None
     if earlier is not None:
         levels += tuple(n for n in _codes_in_rules(earlier) if n not in (*levels, *roles, *dropped))
     # As text, the ids 007 and 7 stay apart, and so do those too long for a float.
@@ -143,7 +151,7 @@ def fit(
         from calm_service.engine.data.holdout import score_held_out
 
         with naming_file(data):
-            X, y, weights = _parts(table, target, weight, roles, levels)
+            X, y, weights = _parts(table, target, weight, roles, (*levels, *_categories(earlier)))
             groups, times = (table[c].to_pandas().rename(c) if c else None for c in (group, time))
             constraints = {
                 "monotone": _directions(X, rising, falling),
@@ -217,6 +225,21 @@ def _regression_settings(
         raise CalmError("--power needs --loss tweedie")
     given = {"loss": loss, "power": power, "exposure": exposure}
     return {name: value for name, value in given.items() if value}
+
+
+def _loss_of(
+    model: "Model", power: float | None
+) -> tuple[Literal["poisson", "gamma", "tweedie"], float | None]:
+    """The loss and the power of a model with a log link. A given `power` holds."""
+    from calm_service.analysis.deviance import Deviance
+
+    if (own := Deviance.of(model.definition).power) in (1, 2):
+        return "poisson" if own == 1 else "gamma", power
+    return "tweedie", power or own
+
+
+def _categories(model: "Model | None") -> list[str]:
+    return [feature.name for feature in (model.schema if model else ()) if feature.levels]
 
 
 def _codes_in_rules(model: "Model") -> list[str]:

@@ -12,6 +12,8 @@ import numpy as np
 from calm_service.definition.arrays import Floats
 from calm_service.definition.monotone import ordered_regions
 from calm_service.definition.rules import Interval, Partition
+from calm_service.definition.special import ordinary_steps
+from calm_service.definition.terms import FeatureTerms
 from calm_service.engine.boosting.finishing import BinnedCurves
 from calm_service.engine.boosting.regions import region_of_rows
 
@@ -19,6 +21,9 @@ from calm_service.engine.boosting.regions import region_of_rows
 _ROUNDS = 20
 # Gaps between regions are looked for from about this many rows.
 _PROBES = 2000
+# Rows clearly run one way if their correlation is this large, and so many standard errors from 0.
+_CLEAR = 0.1
+_ERRORS = 5
 
 
 def in_order(own: BinnedCurves, partition: Partition, directions: Sequence[int]) -> BinnedCurves:
@@ -49,3 +54,16 @@ def has_gaps(partition: Partition, by: int, coded: Floats) -> bool:
         if (region_of_rows(partition, rows) == len(partition.leaves)).any():
             return True
     return False
+
+
+def is_contradicted(term: FeatureTerms, X: Floats, y: Floats) -> bool:
+    """Whether the term's constraint has flattened its curves, since `y` runs the other way."""
+    if any(np.ptp(ordinary_steps(curve)[1]) > 1e-3 * y.std() for curve in term.curves):
+        return False
+    x = X[:, term.feature]
+    is_ordinary = ~np.isnan(x) & ~np.isin(x, term.curves[0].special)
+    x, y = x[is_ordinary], y[is_ordinary]
+    if len(x) <= _ERRORS**2 or not np.ptp(x) or not np.ptp(y):
+        return False
+    ranks = np.searchsorted(np.sort(x), x)
+    return bool(-term.monotone * np.corrcoef(ranks, y)[0, 1] > max(_CLEAR, _ERRORS / len(x) ** 0.5))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from calm_service.definition.rules import Partition
 from calm_service.engine.boosting.booster import Booster
 from calm_service.engine.boosting.masked import MaskedTerms
-from calm_service.engine.boosting.monotone import has_gaps
+from calm_service.engine.boosting.monotone import has_gaps, is_contradicted
 from calm_service.engine.boosting.outputs import balanced
 from calm_service.engine.boosting.settings import BoostSettings, SearchLimits
 from calm_service.engine.chain import CalmSequence, EffectSource, Snapshot
@@ -77,6 +77,15 @@ class BoostedCurves:
             warnings.warn(message, stacklevel=2)
         outputs = _booster(data, self.settings, self.seed, progress).fit_outputs(partitions)
         outputs = [terms.constrained(self.settings.directions(data.schema)) for terms in outputs]
+        for term in outputs[0].features:
+            if term.monotone and is_contradicted(term, data.cases.X, data.cases.y):
+                way = "raise" if term.monotone > 0 else "lower"
+                message = (
+                    f"{quoted(data.names[term.feature])} may only {way} the score, but the rows "
+                    "run the other way, so its curve is flat"
+                )
+                is_class = data.task == "classification"
+                warnings.warn(message + ": check the positive class" * is_class, stacklevel=2)
         transform = MaskedTransform(partitions, len(data.schema), data.schema)
         if data.target and data.target.speciality:
             return FittedCurves(balanced(outputs, data), transform)

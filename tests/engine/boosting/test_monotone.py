@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from calm_service import CALMClassifier
 from calm_service.definition.rules import Interval, Partition, Rule
 from calm_service.definition.schema import Feature
 from calm_service.engine.boosting import Booster, BoostSettings
@@ -36,3 +37,10 @@ def test_a_gap_between_regions_is_noticed():
     assert not has_gaps(REGIONS, 1, X)
     assert has_gaps(Partition([Rule({1: LOW}), Rule({1: Interval(lo=0, lo_closed=False)})]), 1, X)
     assert has_gaps(Partition([Rule({1: LOW}), Rule({1: HIGH, 2: LOW})]), 1, X)
+
+
+def test_a_constraint_that_the_rows_run_against_is_named(recwarn):
+    y = np.random.default_rng(2).logistic(size=len(X)) < 2 * X[:, 0] + X[:, 1]
+    CALMClassifier(curve_fitter_params={"monotone": {0: -1, 1: 1, 2: -1}}).fit(X, y)
+    (warning,) = recwarn
+    assert str(warning.message).startswith('"x_0" may only lower the score, but the rows run')
