@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import pkgutil
 import sys
@@ -52,6 +53,9 @@ def main() -> None:
         # Looking for garbage among freshly imported modules takes a quarter of a short run.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        # A terminal that lacks an arrow or a bar still gets the table.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warning_lines():
             build_app(first_word)(prog_name="calm")

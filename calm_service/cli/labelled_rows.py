@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from calm_service.analysis.deviance import Deviance
+from calm_service.analysis.drift import measure_drift
 from calm_service.calibration.amounts import read_amounts, read_exposure
 from calm_service.calibration.categories import Categories
 from calm_service.calibration.events import Events, read_events, read_weights, require
@@ -45,6 +46,7 @@ class LabelledRows(NamedTuple):
     classes: Sequence[Any] | None
     unexposed: int
     loss: AmountLoss | None
+    are_training_rows: bool
 
 
 def read_labelled(
@@ -96,7 +98,15 @@ def read_labelled(
         is_many = model.link == "softmax"
         read = read_classes(logits, *rest) if is_many else read_events(Categories(), logits, *rest)
     events, categories = read
-    return LabelledRows(names, events[events.weights > 0], categories, classes, unexposed, loss)
+    is_seen = model is not None and _are_training_rows(model, table)
+    events = events[events.weights > 0]
+    return LabelledRows(names, events, categories, classes, unexposed, loss, is_seen)
+
+
+def _are_training_rows(model: Model, table: pa.Table) -> bool:
+    if model.summary is None or model.summary.rows != len(table):
+        return False
+    return measure_drift(model.with_calibrator(None).predictor, table).is_in_sample
 
 
 def _levels(table: pa.Table, schema: Schema, by: str) -> list[Any]:

@@ -1,3 +1,4 @@
+import os
 import re
 
 import numpy as np
@@ -93,7 +94,8 @@ def test_a_model_alone_gets_a_calibrator_that_has_yet_to_learn(churn):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("churn.calm churn.csv", "--label"),
+        ("churn.csv", "--label"),
+        ("churn.calm churn.csv", 'no column "churned"'),
         ("churn.calm --label left", "give a file of labelled rows"),
         ("churn.calm churn.csv --label gone", 'churn.csv.*no column "gone"'),
         ("churn.calm churn.csv --label region", 'churn.csv, row 1: "region" must be "no" or "yes"'),
@@ -178,3 +180,30 @@ def test_a_bad_weight_is_named_and_rows_of_no_weight_are_left_out(churn):
         calibrate("churn.calm bad.csv --label left --weight n")
     with pytest.raises(calm.CalmError, match="other than anchor"):
         calibrate("churn.calm half.csv --label left --weight n --method anchor")
+
+
+def test_the_wrong_rows_are_named_though_they_calibrate_well(churn):
+    X = churn[list(churn_model().feature_names)]
+    calm.CALMClassifier().fit(X, churn.left).to_model().save("fitted.calm")
+    assert "the model's training rows" in calibrate("fitted.calm churn.csv").stderr
+    churn[:2000].to_csv("some.csv")
+    assert "training rows" not in calibrate("fitted.calm some.csv").stderr
+    churn.assign(left=churn.left.map({"yes": "no", "no": "yes"})).to_csv("flipped.csv")
+    assert "turns the model around" in calibrate("churn.calm flipped.csv --label left").stderr
+
+
+def test_an_exposure_in_another_unit_is_named():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"age": rng.normal(size=400), "years": rng.uniform(0.5, 1, 400)})
+    claims = pd.Series(rng.poisson(table.years), name="claims")
+    estimator = calm.CALMRegressor(loss="poisson", exposure="years").fit(table, claims)
+    estimator.to_model().save("claims.calm")
+    table.assign(years=365 * table.years, claims=claims).to_csv("days.csv")
+    assert "multiplied by about 0.0027" in calibrate("claims.calm days.csv").stderr
+
+
+def test_rows_with_no_category_are_counted_and_any_terminal_gets_the_table(churn, run_calm):
+    churn.assign(region=["east", "west"] * 1490 + [None] * 18 + ["a", "b"]).to_csv("gaps.csv")
+    line = "calibrate churn.calm gaps.csv --label left --by region"
+    done = run_calm(*line.split(), env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert done.stdout.endswith("a rare one, under the pooled line: 20\n"), done.stderr

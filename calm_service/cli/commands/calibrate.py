@@ -1,5 +1,6 @@
 """`calm calibrate`."""
 
+import math
 import sys
 import warnings
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from calm_service.files.options import TableOptions
 
 if TYPE_CHECKING:
     from calm_service.calibration.base import BaseCalibrator
+    from calm_service.calibration.table import CalibrationTable
     from calm_service.calibration.validation import Comparison
     from calm_service.cli.labelled_rows import LabelledRows
     from calm_service.model import Model
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _WORST_SHOWN = 10
+_FARTHEST_FACTOR = 5
 
 
 Method = Literal["category", "streaming", "anchor"]
@@ -38,7 +41,10 @@ def calibrate(
             metavar="[MODEL] [DATA]", help="A .calm file, and rows that it was not fitted on."
         ),
     ],
-    label: Annotated[str | None, Option(metavar="COLUMN", help="The outcome.")] = None,
+    label: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="The outcome, if not named as the model's target."),
+    ] = None,
     by: Annotated[str | None, Option(metavar="COLUMN", help="The category.")] = None,
     weight: Annotated[
         str | None, Option(metavar="COLUMN", help="n for a row that was sampled at 1 in n.")
@@ -86,10 +92,12 @@ def calibrate(
     from calm_service.model import Model, load
 
     calibrator = _calibrator(method, half_life, gate)
-    if weight is not None and (label is None or method == "anchor"):
-        raise CalmError("--weight needs --label, and a method other than anchor")
     if len(paths) > 2:
         raise CalmError("give a model and one file of data; quote a glob")
+    if label is None and len(paths) == 2:
+        label = load(paths[0]).target
+    if weight is not None and (label is None or method == "anchor"):
+        raise CalmError("--weight needs --label, and a method other than anchor")
     if label is None and (len(paths) == 2 or method != "streaming"):
         raise CalmError("name the column of outcomes with --label")
     data = None if label is None else paths.pop()
@@ -225,10 +233,14 @@ def _fit(
     overall, by_code = cross_validate(calibrator, events, folds, rows.loss)
     each = {spelled(categories.levels[code - 1]): row for code, row in by_code.items()}
     _print_table(overall, each, measures, folds, len(categories.levels), _deviance_note(model))
+    if category is not None and category.null_count:
+        print(f"Rows of no category or a rare one, under the pooled line: {category.null_count:,}")
     if overall.is_harmed and not isinstance(calibrator, AnchorCalibrator):
         raise CalmError(
             f"nothing was saved: calibration makes the held-out {measures[0]} clearly worse"
         )
+    if model is not None:
+        _warn_of_slips(calibrator.table(), rows)
     if round(overall.after.loss, 5) > round(overall.before.loss, 5):
         warnings.warn(
             f"calibration makes the held-out {measures[0]} worse: "
@@ -239,6 +251,29 @@ def _fit(
         more = f" and {len(harmed) - _WORST_SHOWN} more" if len(harmed) > _WORST_SHOWN else ""
         warnings.warn(
             f"calibration is clearly worse for {', '.join(harmed[:_WORST_SHOWN])}{more}",
+            stacklevel=1,
+        )
+
+
+def _warn_of_slips(table: "CalibrationTable", rows: "LabelledRows") -> None:
+    """A calibration can fit its rows well, though they are the wrong rows."""
+    label = quoted(rows.names.label)
+    if rows.are_training_rows:
+        warnings.warn(
+            "these rows are spread exactly as the model's training rows. A calibration on those "
+            "makes it too sure of new ones, whatever the table says",
+            stacklevel=1,
+        )
+    if table.slopes[-1] < 0:
+        warnings.warn(
+            f"the calibration turns the model around, so that a higher score is less likely: "
+            f"check that {label} has the classes the model's way round",
+            stacklevel=1,
+        )
+    if table.link == "log" and abs(table.biases[-1]) > math.log(_FARTHEST_FACTOR):
+        warnings.warn(
+            f"every prediction is multiplied by about {math.exp(table.biases[-1]):.2g}: check that "
+            f"{label} and any exposure are in the units of training",
             stacklevel=1,
         )
 
