@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from calm_service.protocol.description import ModelInfo as ModelInfo
     from calm_service.protocol.description import ModelStatus as ModelStatus
     from calm_service.protocol.description import WorkerInfo as WorkerInfo
+    from calm_service.protocol.drift import VersionDrift as VersionDrift
     from calm_service.protocol.feedback import CalibrationState as CalibrationState
     from calm_service.protocol.feedback import CategoryState as CategoryState
     from calm_service.protocol.feedback import FeedbackReceipt as FeedbackReceipt
@@ -90,6 +91,7 @@ _HOMES = {
     "client": ("AsyncClient", "Client", "RemoteError"),
     "definition.summary": ("FeatureSummary", "Summary"),
     "protocol.description": ("ModelInfo", "ModelStatus", "WorkerInfo"),
+    "protocol.drift": ("VersionDrift",),
     "protocol.limits": ("WorkerLimits",),
     "protocol.feedback": ("CalibrationState", "CategoryState", "FeedbackReceipt", "HeldFeedback"),
     "offline.summary": ("JobSummary",),

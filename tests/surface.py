@@ -26,7 +26,7 @@ MODULES = [f"calm_service{part}" for part in ("", ".engine", ".offline.spark", "
 ONLY_RETURNED = {
     "CalibrationState", "CalmSequence", "CategoryState", "Effect", "ExecutableCALM",
     "FeatureSummary", "FeedbackReceipt", "FitterContext", "JobSummary", "ModelInfo", "ModelStatus",
-    "Reasons", "Scores", "Snapshot", "Summary", "WorkerInfo", "WorkerLimits",
+    "Reasons", "Scores", "Snapshot", "Summary", "VersionDrift", "WorkerInfo", "WorkerLimits",
 }  # fmt: skip
 _PROTOCOL_METHOD = re.compile(r"__(a?enter|a?exit|a?iter|call|contains|getitem|len)__")
 

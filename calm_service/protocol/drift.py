@@ -18,16 +18,28 @@ class StabilityIndex:
 
 @dataclass(frozen=True)
 class VersionDrift:
-    """How far the rows that one version has scored lately are from its training rows."""
+    """How far the rows that one version has scored lately are from its training rows.
+
+    Attributes
+    ----------
+    version : int
+        The model's version.
+    rows : int
+        The size of the uniform sample that was measured.
+    features : dict of str to StabilityIndex
+        Each feature's population stability `index`, what `chance` alone seldom exceeds, and whether
+        it `is_lower_bound`.
+    score : StabilityIndex or None
+        That of the raw score, less any offset.
+    is_score_estimated : bool
+        Whether the file lacks the training scores, so that those of independent features stand in.
+    """
 
     version: int
     rows: int
-    """The size of the uniform sample that was measured."""
     features: dict[str, StabilityIndex]
     score: StabilityIndex | None
-    """Of the raw score, less any offset."""
     is_score_estimated: bool
-    """The file lacks the training scores, so they are those of features that are independent."""
 
 
 def read_drift(reply: pb.DriftResponse) -> list[VersionDrift]:
