@@ -261,7 +261,7 @@ class OnlinePlatt:
 
 
 def _rise(name, ours, theirs, target=None):
-    against = "" if theirs is None else f"1.0.0: {100 * theirs:.3g}%"
+    against = "" if theirs is None else f"1.0.0: {100 * theirs:,.1f}%"
     return Figure(name, "", against, 100 * ours, target, True, "%")
 
 

@@ -38,11 +38,14 @@ class Figure:
         if self.target is not None:
             verdict = f"{'≤' if self.at_most else '≥'} {self._shown(self.target)}"
             verdict += ", **missed**" if self.is_missed else ""
-        cells = [self.name, self.ours, self.against, self._shown(self.value), verdict]
+        result = self._shown(self.value)
+        if self.is_missed and self.target is not None and result == self._shown(self.target):
+            result = self._shown(self.value, digits=4)
+        cells = [self.name, self.ours, self.against, result, verdict]
         return "| " + " | ".join(cells) + " |"
 
-    def _shown(self, value: float) -> str:
-        number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    def _shown(self, value: float, digits: int = 3) -> str:
+        number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.{digits}g}"
         return f"{number}{'' if self.unit in '×%' else ' '}{self.unit.strip()}"
 
 

@@ -138,7 +138,7 @@ def wide(*, skewed: bool) -> Iterable[Figure]:
         shared, alone = paired(lambda: list(pool.map(add, halves)), add, 11)
     two, whose = (
         partial(pinned(model, 2).decision_function, X),
-        f"one (adding gains {alone / shared:.2f}×)",
+        f"one thread (a second makes adding {alone / shared:.2f}× as fast)",
     )
     yield rates("Wide: two threads", two, one, whose, min(1.7, alone / shared), 11)
     yield extra_memory("Wide: memory, `contributions`", pinned(model, 2).contributions, X)
