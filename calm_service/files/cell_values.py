@@ -49,6 +49,14 @@ def plain_numbers(text: pa.ChunkedArray, decimal: str, thousands: str | None) ->
     return without_marks(plain, ERROR_VALUES)
 
 
+def boolean_numbers(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """`text` with 1 and 0 for a workbook's booleans."""
+    from pyarrow import compute
+
+    ones = compute.replace_substring_regex(text, "^true$", "1")
+    return compute.replace_substring_regex(ones, "^false$", "0")
+
+
 def without_marks(column: pa.ChunkedArray, marks: Sequence[str]) -> pa.ChunkedArray:
     """`column` with a null for each of `marks`, in any letter case. -9 is -9.0 too."""
     from pyarrow import compute

@@ -13,7 +13,12 @@ from calm_service.data.columns import folded, match_names
 from calm_service.data.text_arrays import is_text, null_where, text_array
 from calm_service.errors import InputError
 from calm_service.files.blocks import Block, Selection
-from calm_service.files.cell_values import MISSING_MARKS, plain_numbers, without_marks
+from calm_service.files.cell_values import (
+    MISSING_MARKS,
+    boolean_numbers,
+    plain_numbers,
+    without_marks,
+)
 from calm_service.files.columnar_readers import read_arrow, read_parquet
 from calm_service.files.csv_reader import read_csv
 from calm_service.files.delta_reader import read_delta
@@ -82,6 +87,8 @@ class TableInput:
                 rewritten = [name for name, column in written.items() if meant[name] is not column]
                 with naming_file(source.name, first_row):
                     refuse_doubtful_money(numeric.select(rewritten))
+            if format_of(source, options) == "xlsx":
+                meant |= {n: boolean_numbers(meant[n]) for n in self.selection.inputs if n in meant}
             for feature in self.selection.verbatim if block.separator else ():
                 if feature.name in block.cells.column_names:
                     levels = {folded(str(level)) for level in feature.levels or ()}

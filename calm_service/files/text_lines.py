@@ -9,6 +9,8 @@ from calm_service.files.sources import Source
 
 BLOCK_CHARACTERS = 2 << 20
 ROW_LIMIT = 16 << 20
+# How Parquet, gzip, bzip2, Zstandard and LZ4 begin.
+_PACKED = (b"PAR1", b"\x1f\x8b", b"BZh", b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18")
 
 
 class TextLines:
@@ -44,7 +46,11 @@ def open_text(source: Source, encoding: str) -> Iterator[TextLines]:
     try:
         with source.open() as stream, io.TextIOWrapper(stream, encoding, newline="") as text:
             yield TextLines(text, size)
-    except UnicodeError:
+    except UnicodeError as error:
+        if getattr(error, "object", b"").startswith(_PACKED):
+            raise InputError(
+                "it is compressed or Parquet, and is read only from a file whose extension says so"
+            ) from None
         raise InputError(
             f"the file is not {encoding} text: give its --encoding, such as cp1252, latin-1 or "
             "utf-16, or its --format"
