@@ -17,7 +17,7 @@ from calm_service.files.blocks import BLANK, Selection
 from calm_service.files.file_errors import FileError, naming_file
 from calm_service.files.number_marks import as_written
 from calm_service.files.options import TableOptions
-from calm_service.files.sources import Location, find_sources
+from calm_service.files.sources import Location, find_sources, list_sources
 from calm_service.files.table_input import TYPED_FORMATS, TableInput, format_of
 
 __all__ = ["naming_file", "read_row", "read_table"]
@@ -45,7 +45,10 @@ def read_table(
     """
     selection = Selection.of_features(schema or (), (*categorical, *drop))
     selection = replace(selection, extra=(*extra, *selection.extra), others=schema is None)
-    input = TableInput(find_sources(path), options, selection)
+    sources, passed = list_sources(path)
+    for source in passed:
+        warnings.warn(f"{source.name} is {source.fault}, and was passed over", stacklevel=2)
+    input = TableInput(sources, options, selection)
     written, plain = list[pa.Table](), list[pa.Table]()
     starts, untyped, left_out, rows = {}, set[str](), Counter[str](), 0
     for source in input.sources:

@@ -42,7 +42,11 @@ _FIRST_BYTES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff" * 4: "arrow", b'
 _EMPTY_BYTES = 256
 _WILDCARD = re.compile(r"[*?\[]")
 # As Spark has it: a partition's key may start with an underscore.
-_HIDDEN = re.compile(r"\.|_[^=]*$|~\$|.*(\._COPYING_|_\$folder\$|\.crc)$|Thumbs\.db$|desktop\.ini$")
+_HIDDEN = re.compile(r"\.|_[^=]*$|.*(_\$folder\$|\.crc)$|Thumbs\.db$|desktop\.ini$")
+# Dask calls its finished parts 0.part, 1.part and so on.
+_UNFINISHED = re.compile(
+    r"(?i)~\$|(?![0-9]+\.part$).*(~|\.(part|partial|filepart|crdownload|_COPYING_|te?mp|bak))$"
+)
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -52,6 +56,11 @@ def split_name(path: str) -> tuple[str, str, str | None]:
     if compression := COMPRESSIONS.get(extension.lower()):
         return *split_name(stem)[:2], compression
     return stem, extension.lower(), None
+
+
+def uncompressed(path: str) -> str:
+    """The name that a file had before it was compressed."""
+    return path.rpartition(".")[0] if split_name(path)[2] else path
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,8 @@ class Source:
     is_delta: bool = False
     address: str = field(default="", repr=False)
     """As it was given, with its secrets, so that they can be kept out of messages."""
+    fault: str | None = None
+    """Why it is passed over, if it is."""
 
     @property
     def place(self) -> str:
@@ -129,18 +140,40 @@ class Source:
 
 def find_sources(given: Location | Iterable[Location]) -> list[Source]:
     """Every file at each location. A folder's or a glob's are in the order of their names."""
+    return list_sources(given)[0]
+
+
+def list_sources(given: Location | Iterable[Location]) -> tuple[list[Source], list[Source]]:
+    """As `find_sources`, and then the files that were passed over, apart from mere markers."""
     locations = [given] if isinstance(given, str | os.PathLike) else list(given)
     if not all(isinstance(each, str | os.PathLike) for each in locations) or not locations:
         raise InputError("the input needs a path, or a list of one or more")
     sources = [source for each in locations for source in _at(os.fspath(each))]
+    named = [s for s in sources if s.relative is None and s.path != STANDARD_STREAM]
     if len(locations) > 1:
         # A shell may have made these of a glob, which then reaches past a table's log.
-        named = (s for s in sources if s.relative is None and s.path != STANDARD_STREAM)
         for source in {PurePosixPath(s.path).parent: s for s in named}.values():
             with _naming_address(source.address):
                 _check_outside_table(source.filesystem, PurePosixPath(source.path).parent)
+        unfinished = [s for s in named if _UNFINISHED.match(Path(s.path).name)]
+        if 0 < len(unfinished) < len(sources):
+            raise InputError(
+                f"{unfinished[0].name} is unfinished or a backup: leave it out, or quote the glob"
+            )
         sources = _below_one_folder(sources)
-    return [s for s in sources if len(sources) == 1 or not _is_empty(s)] or sources[:1]
+    passed, whole = [s for s in sources if s.fault], [s for s in sources if not s.fault]
+    if not whole:
+        raise InputError(f"{passed[0].name} is {passed[0].fault}, and there is no other file")
+    # An empty file that is named is the reader's to refuse, unless it is a marker.
+    needed = {s.path for s in named if not _HIDDEN.match(Path(s.path).name)}
+    found: dict[str, Source] = {}
+    for source in whole:
+        if len(whole) > 1 and source.path not in needed and is_empty(source):
+            if split_name(source.path)[1] in (*EXTENSIONS, *WORKBOOKS):
+                passed.append(replace(source, fault="empty"))
+        elif (other := found.setdefault(uncompressed(source.place), source)) is not source:
+            raise InputError(f"{other.name} and {source.name} seem to be one table: keep one")
+    return list(found.values()) or whole[:1], passed
 
 
 def would_read(location: Location, path: Path) -> bool:
@@ -155,7 +188,7 @@ def would_read(location: Location, path: Path) -> bool:
     )
 
 
-def _is_empty(source: Source) -> bool:
+def is_empty(source: Source) -> bool:
     """Whether it is a marker, or a part that its writer had no rows for."""
     if source.size > _EMPTY_BYTES or source.is_delta or not source.is_repeatable:
         return False
@@ -242,13 +275,24 @@ def _listed(text: str) -> Iterator[Source]:
             continue
         if kind:
             raise _logged(folder, kind)
+        if remote is None and Path(folder).is_dir():  # pyarrow lists no link that leads nowhere.
+            with os.scandir(folder) as listing:
+                links = [each.path for each in listing if each.is_symlink()]
+            entries += [fs.FileInfo(p, fs.FileType.NotFound) for p in links if not Path(p).exists()]
         for entry in committed(filesystem, entries):
             name = PurePosixPath(entry.path).name
-            if _HIDDEN.match(name) or not _matches((*parts, name), pattern, entry.is_file):
+            is_folder = entry.type == fs.FileType.Directory
+            if _HIDDEN.match(name) or not _matches((*parts, name), pattern, not is_folder):
                 continue
-            if entry.is_file:
+            # A glob may ask for such names, and a partition's value may end in anything.
+            is_meant = any(map(_UNFINISHED.match, pattern)) or ("=" in name and is_folder)
+            if entry.type == fs.FileType.NotFound:
+                yield below(entry.path, fault="a broken link")
+            elif _UNFINISHED.match(name) and not is_meant:
+                yield below(entry.path, fault="unfinished or a backup")
+            elif entry.is_file:
                 yield below(entry.path, size=entry.size, modified=entry.mtime_ns)
-            elif entry.type == fs.FileType.Directory and name:
+            elif is_folder and name:
                 folders.append(folder / name)
 
 

@@ -1,15 +1,19 @@
 """Where a job's results go, checked before any work is done."""
 
 import os
+import re
 import stat
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from calm_service.errors import InputError
 from calm_service.files.addresses import is_uri, shown
-from calm_service.files.options import TableOptions
+from calm_service.files.blocks import Selection
+from calm_service.files.file_errors import reading_from
+from calm_service.files.options import Format, TableOptions
 from calm_service.files.sources import (
     EXTENSIONS,
     STANDARD_STREAM,
@@ -17,11 +21,18 @@ from calm_service.files.sources import (
     WORKBOOKS,
     Location,
     Source,
+    find_sources,
+    is_empty,
     split_name,
     would_read,
 )
-from calm_service.files.table_input import format_of
+from calm_service.files.table_input import TYPED_FORMATS, TableInput, format_of
 from calm_service.files.writers import Form
+
+# The columns by which every release's results and rejects are known.
+SCORES = ("prediction", "flags")
+REJECTS = ("reject_row", "reject_reason")
+_HEAD_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,31 @@ class Target:
     @property
     def path(self) -> Path:
         return Path(self.name).resolve()
+
+    def may_replace(self, columns: tuple[str, ...]) -> bool:
+        """Whether nothing is there but what a job wrote with these columns, and can write again."""
+        if self.is_stream or not self.path.exists():
+            return True
+        (source,) = find_sources(self.name)
+        try:
+            if is_empty(source):
+                return True
+            # The first line of CSV and of JSON Lines has the names.
+            with reading_from(source), source.open() as stream:
+                line = stream.read(_HEAD_BYTES).partition(b"\n")[0]
+            if {name.encode() for name in columns} <= set(re.findall(rb"[\w ]+", line)):
+                return True
+            is_typed = format_of(source, TableOptions()) in TYPED_FORMATS
+        except InputError:
+            return False
+        if not is_typed and self.form.format not in TYPED_FORMATS:
+            return False
+        options = TableOptions(format=None if is_typed else cast(Format, self.form.format))
+        try:
+            next(TableInput([source], options, Selection(columns)).blocks(source))
+        except InputError as error:
+            return is_typed and error.column is None  # A damaged result is no table at all.
+        return True
 
     def stream(self) -> int:
         if not self.is_standard:

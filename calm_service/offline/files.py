@@ -8,11 +8,11 @@ from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from calm_service.errors import ModelError, quoted
+from calm_service.errors import InputError, ModelError, quoted
 from calm_service.files.addresses import is_uri, shown
 from calm_service.files.blocks import Selection
 from calm_service.files.options import FORMATS, Format, InputFormat, TableOptions, check_choice
-from calm_service.files.sources import Location, Source, find_sources
+from calm_service.files.sources import Location, Source, list_sources
 from calm_service.files.table_input import TableInput
 from calm_service.model import Model, load
 from calm_service.offline import destination
@@ -95,7 +95,7 @@ def score_files(
     scorer = _scorer(model, client, Options(contributions, term_values, reasons, direction, strict))
     scorer.output_schema(beside=keep)
 
-    sources = find_sources(input)
+    sources, passed = list_sources(input)
     to_folder = destination.is_folder(output, sources)
     if to_folder:
         targets = destination.folder_targets(output, sources, options, output_format, verbatim)
@@ -104,6 +104,14 @@ def score_files(
     aside = None if rejects is None else Target.named(rejects, None, verbatim)
     others = [] if isinstance(model, Model) else [model]
     destination.check_apart([*targets, *([aside] if aside else [])], sources, others)
+    if not to_folder and not targets[0].may_replace(destination.SCORES):
+        raise InputError(
+            f"{targets[0].name} holds no scores, and would be lost: remove it, or name another"
+        )
+    if aside and not aside.may_replace(destination.REJECTS):
+        raise InputError(
+            f"{aside.name} holds no rejects, and would be lost: remove it, or name another"
+        )
 
     selection = Selection.of_features(scorer.inputs, (*keep, *scorer.input_names))
     # A column that is kept has to come out in the type that it went in with.
@@ -111,8 +119,10 @@ def score_files(
     selection = replace(selection, inputs=scorer.input_names, extra=keep, repeating=levels)
     pipeline = Pipeline(scorer, TableInput(sources, options, selection), aside is not None)
     job = FileJob(pipeline, sources, aside, _by_size(sources, progress or (lambda _: None)))
-    summary = job.to_folder(os.fspath(output), targets) if to_folder else job.to_file(targets[0])
-    return summary + JobSummary(seconds=time.perf_counter() - started)
+    name = os.fspath(output)
+    summary = job.to_folder(name, targets, passed) if to_folder else job.to_file(targets[0])
+    faults = {source.name: str(source.fault) for source in passed}
+    return summary + JobSummary(seconds=time.perf_counter() - started, passed_over=faults)
 
 
 def _scorer(model: Model | Location, client: "Client | None", request: Options) -> Scorer:

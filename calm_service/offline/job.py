@@ -9,14 +9,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from calm_service.errors import CalmError, InputError, quoted
-from calm_service.files.blocks import Selection
-from calm_service.files.options import TableOptions
 from calm_service.files.reading import naming_file
-from calm_service.files.sources import Source, find_sources
-from calm_service.files.table_input import TableInput
+from calm_service.files.sources import Source
 from calm_service.files.writers import Form, TableWriter, common_schema, open_writer
 from calm_service.format.file import atomic_write
-from calm_service.offline.destination import Target
+from calm_service.offline.destination import SCORES, Target
 from calm_service.offline.manifest import ManifestEntry, publish, read_manifest
 from calm_service.offline.pipeline import Pipeline
 from calm_service.offline.rejects import no_rejects
@@ -50,7 +47,9 @@ class FileJob:
             draft.replace(target.path)
         return total
 
-    def to_folder(self, name: str, targets: Sequence[Target]) -> JobSummary:
+    def to_folder(
+        self, name: str, targets: Sequence[Target], passed: Sequence[Source]
+    ) -> JobSummary:
         folder = Path(name).resolve()
         # A folder that is there may be a mount point, from beside which nothing can be renamed.
         hidden = folder.with_name(f".{folder.name}{_HIDDEN}")
@@ -65,7 +64,7 @@ class FileJob:
                         f"{target.name} holds the results of {old.input or old.origin}, which "
                         f"those of {source.name} would replace: remove it, or name another folder"
                     )
-                if not old and path.exists() and not _holds_scores(path):
+                if not old and not target.may_replace(SCORES):
                     raise InputError(
                         f"{target.name} holds no scores, and those of {source.name} would "
                         "replace it: remove it, or name another folder"
@@ -85,7 +84,7 @@ class FileJob:
                 for key in keys:
                     _copy(workspace.rejects(key), rejects)
             self._checked(total, workspace)
-            total += publish(folder, workspace, entries, before)
+            total += publish(folder, workspace, entries, before, passed)
         return total + _escapes(rejects)
 
     def _checked(self, total: JobSummary, workspace: Workspace | None = None) -> JobSummary:
@@ -173,18 +172,6 @@ class FileJob:
             writer = files.enter_context(open_writer(file, target.form))
             writer.write(no_rejects(self.pipeline.input.selection.wanted))
             yield writer
-
-
-def _holds_scores(path: Path) -> bool:
-    """Whether a file that no manifest vouches for is a job's result, and can be made again."""
-    try:
-        sources = find_sources(path) if path.stat().st_size else []
-        table = TableInput(sources, TableOptions(), Selection(("prediction", "flags")))
-        for source in sources:
-            next(table.blocks(source))
-    except InputError as error:
-        return error.column is None  # A damaged result is no table at all.
-    return True
 
 
 def _schema(part: Path) -> pa.Schema:

@@ -3,12 +3,13 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from calm_service.files.addresses import shown
-from calm_service.files.sources import Source
-from calm_service.offline.summary import JobSummary
+from calm_service.files.sources import Source, uncompressed
+from calm_service.offline.summary import NAMING_FIELDS, JobSummary
 from calm_service.offline.workspace import Workspace
 
 _NAME = "_SUCCESS"
@@ -26,7 +27,7 @@ class ManifestEntry:
 
     def is_from(self, source: Source) -> bool:
         if self.input is not None:
-            return self.input == source.place
+            return uncompressed(self.input) == uncompressed(source.place)
         folder = re.sub(r"/[^/]*[*?\[].*", "", self.origin).rstrip("/")
         folder = folder if source.filesystem is not None else os.path.normpath(folder)
         return self.origin == source.origin or f"{source.place}/".startswith(f"{folder}/")
@@ -56,12 +57,25 @@ def publish(
     workspace: Workspace,
     entries: dict[Path, ManifestEntry],
     before: dict[Path, ManifestEntry],
+    passed: Sequence[Source],
 ) -> JobSummary:
-    """Move the parts into place. An earlier result goes only if its input has a new one."""
-    scored = {entry.input for entry in entries.values()}
+    """Move the parts into place. An earlier result goes only if its input has a new one.
+
+    An input is the same once it is compressed. Version 1 knows it by its origin and its result.
+    """
+    scored = {uncompressed(entry.input or "") for entry in entries.values()}
+    places = {(entry.origin, uncompressed(str(path))) for path, entry in entries.items()}
     others = {path: old for path, old in before.items() if path not in entries}
-    superseded = [path for path, old in others.items() if old.input in scored]
-    staying = {path: old for path, old in others.items() if old.input not in scored}
+    superseded = {
+        path
+        for path, old in others.items()
+        if (
+            uncompressed(old.input) in scored
+            if old.input
+            else (old.origin, uncompressed(str(path))) in places
+        )
+    }
+    staying = {path: old for path, old in others.items() if path not in superseded}
     if (folder / _NAME).exists():
         (folder / _NAME).replace(workspace.folder / _NAME)
     for path, entry in entries.items():
@@ -71,13 +85,20 @@ def publish(
     for path in superseded:
         path.unlink()
     files = {
-        str(path.relative_to(folder)): asdict(entry) | {"state": _state(path)}
+        str(path.relative_to(folder)): asdict(entry, dict_factory=_stored) | {"state": _state(path)}
         for path, entry in (staying | entries).items()
     }
     draft = workspace.folder / "manifest"
     draft.write_text(json.dumps({"version": _VERSION, "files": files}))
     draft.replace(folder / _NAME)
-    return JobSummary(removed_files=len(superseded), other_files=len(staying))
+    faults = {source.place: source.fault for source in passed}
+    kept = {str(p.relative_to(folder)): faults.get(old.input or "") for p, old in staying.items()}
+    other_files = sum(fault is None for fault in kept.values())
+    return JobSummary(removed_files=len(superseded), other_files=other_files, kept_results=kept)
+
+
+def _stored(fields: list[tuple[str, object]]) -> dict[str, object]:
+    return {name: value for name, value in fields if name not in NAMING_FIELDS}
 
 
 def _state(path: Path) -> list[int] | None:

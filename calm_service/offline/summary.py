@@ -4,6 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+NAMING_FIELDS = ("passed_over", "kept_results")
+"""They are about a whole run, so no manifest holds them."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class JobSummary:
@@ -31,9 +34,19 @@ class JobSummary:
     other_files: int = 0
     """Results of other or of archived inputs, in the output folder. No other count has them."""
     seconds: float = 0.0
+    passed_over: dict[str, str] = field(default_factory=dict)
+    """Files that were not read, each with its cause, such as "empty"."""
+    kept_results: dict[str, str | None] = field(default_factory=dict)
+    """Earlier results that stay in the output folder, and that another model may have made.
+
+    Each has the cause for which its input was passed over or, if it is in `other_files`, `None`.
+    """
 
     def __add__(self, other: "JobSummary") -> "JobSummary":
-        def added(a: Any, b: Any) -> Any:
+        def added(name: str, a: Any) -> Any:
+            b = vars(other)[name]
+            if name in NAMING_FIELDS:
+                return a | b
             return dict(Counter(a) + Counter(b)) if isinstance(a, dict) else a + b
 
-        return JobSummary(**{name: added(a, vars(other)[name]) for name, a in vars(self).items()})
+        return JobSummary(**{name: added(name, a) for name, a in vars(self).items()})

@@ -64,6 +64,23 @@ def test_several_inputs_are_scored_in_the_order_given(run_calm, folder, tmp_path
     assert [line[:5] for line in done.stdout.splitlines()[1:]] == ["00000", "00001", "00002"]
 
 
+def test_the_summary_names_what_was_passed_over_and_what_was_kept(run_calm, folder, tmp_path):
+    (tmp_path / "in").mkdir()
+    for name in ("a.csv", "b.csv", "c.csv", "d.csv.part"):
+        FRAME[:2].to_csv(tmp_path / "in" / name)
+    command = ("score", folder / "churn.calm", "in", "-o", "out")
+    run_calm(*command, cwd=tmp_path)
+    (tmp_path / "in/b.csv").write_text("")
+    (tmp_path / "in/c.csv").unlink()
+    kept = "still in the folder and perhaps of another model or options"
+    assert run_calm(*command, cwd=tmp_path).stderr.splitlines()[2:6] == [
+        "files passed over as unfinished or a backup: 1 (in/d.csv.part)",
+        "files passed over as empty: 1 (in/b.csv)",
+        f"results of inputs that are now empty, {kept}: 1 (b.csv)",
+        f"results of other or archived inputs, {kept}: 1 (c.csv)",
+    ]
+
+
 @pytest.mark.parametrize(
     ("flags", "needed"), [(["--direction", "up"], "--reasons"), (["--tls"], "--remote")]
 )

@@ -157,3 +157,54 @@ def test_an_output_folder_keeps_a_table_that_is_no_result(echo):
     with pytest.raises(InputError, match=r"feb/a\.csv holds no scores"):
         echo("jan", "feb")
     assert Path("feb/a.csv").read_text() == "amount\n1\n"
+
+
+def test_unfinished_files_backups_and_failed_deliveries_are_passed_over_by_name(echo):
+    ends = (".part", ".TMP", ".bak", ".filepart", ".crdownload", "~", "._COPYING_")
+    unfinished = [*(f"in/b.csv{end}" for end in ends), "in/~$x.xlsx"]
+    read = ["in/a.csv", "in/part-00000", "in/0.part", "in/kind=x.tmp/0.csv"]
+    for name in (*unfinished, *read, "in/old.bak/a.csv"):
+        put(name, b"amount\n1\n")
+    put("in/c.csv")
+    put("in/done")
+    Path("in/d.csv").symlink_to("nowhere")
+    summary = echo("in")[1]
+    failed = {"in/c.csv": "empty", "in/d.csv": "a broken link"}
+    copies = dict.fromkeys([*unfinished, "in/old.bak"], "unfinished or a backup")
+    assert (summary.rows, summary.passed_over) == (len(read), copies | failed)
+    with pytest.warns(UserWarning, match=r"in/c.csv is empty, and was passed over"):
+        read_table("in/[ac].csv", TableOptions())
+    assert echo("in/b.csv.part")[1].rows == echo("in/*.part")[1].rows - 1 == 1
+    with pytest.raises(InputError, match="is unfinished or a backup, and there is no other file"):
+        echo("in/b*")
+    with pytest.raises(InputError, match=r"in/b.csv.part is unfinished or a backup: leave it out"):
+        echo(["in/a.csv", "in/b.csv.part"])
+
+
+def test_an_empty_file_that_is_named_is_refused_unless_it_is_a_marker(echo):
+    put("a.csv", b"amount\n1\n")
+    put("b.csv")
+    put("_SUCCESS")
+    assert echo(["a.csv", "_SUCCESS"])[1].rows == 1
+    with pytest.raises(InputError, match=r"^b.csv: the file is empty"):
+        echo(["a.csv", "b.csv"])
+
+
+def test_a_glob_picks_one_partition_and_keeps_its_key(echo):
+    for day in (27, 28):
+        put(f"events/day=2026-12-{day}/0.parquet", [day])
+    assert echo("events/day=2026-12-2[8]", keep=["day"])[0]["day"] == ["2026-12-28"]
+
+
+def test_packed_bytes_are_not_blamed_on_the_encoding(echo):
+    put("gzip.csv", gzip.compress(b"amount\n1\n"))
+    put("parquet.csv", [1])
+    for name in ("gzip.csv", "parquet.csv"):
+        with pytest.raises(InputError, match=f"{name}: it is compressed or Parquet"):
+            echo(name)
+
+
+def test_a_workbooks_boolean_is_a_number_where_one_is_needed(echo):
+    workbook(May=[["amount", "paid"], [True, True], [False, False], [2.5, True]])
+    out, _ = echo("in.xlsx", keep=["amount"])
+    assert (out["score"], out["amount"]) == ([1, 0, 2.5], ["true", "false", "2.5"])

@@ -1,4 +1,5 @@
 import csv
+import gzip
 import json
 import uuid
 
@@ -159,13 +160,13 @@ def test_no_rows_give_the_columns_alone(tmp_path, name):
 
 def test_a_bad_row_stops_the_job_and_leaves_the_old_output(tmp_path):
     (tmp_path / "in.csv").write_text(HEADER + "a,1,1,plus,DE\n" * 900 + BAD.removeprefix(HEADER))
-    (tmp_path / "out.csv").write_text("old")
+    (tmp_path / "out.csv").write_text("prediction,flags")
     with pytest.raises(
         InputError, match=r'^in.csv, row 902: "minutes" needs a number, but is "lots"'
     ):
         score_files(MODEL, "in.csv", "out.csv")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.csv", "out.csv"]
-    assert (tmp_path / "out.csv").read_text() == "old"
+    assert (tmp_path / "out.csv").read_text() == "prediction,flags"
 
 
 @pytest.mark.parametrize(
@@ -269,6 +270,11 @@ def test_text_that_a_spreadsheet_would_run_gets_an_apostrophe():
         ("data/in.csv", "model.calm", {}, "overwrite an input"),
         ("data/in.csv", "out.csv", {"rejects": "data/in.csv"}, "overwrite an input"),
         ("data/in.csv", "out.csv", {"rejects": "./out.csv"}, "a file each"),
+        ("data/in.csv", "precious.csv", {}, "precious.csv holds no scores"),
+        ("data/in.csv", "precious.csv", {"output_format": "parquet"}, "holds no scores"),
+        ("data/in.csv", "precious.parquet", {}, "precious.parquet holds no scores"),
+        ("data/in.csv", "scores.csv", {"rejects": "precious.csv"}, "precious.csv holds no rejects"),
+        ("data/in.csv", "out/", {"rejects": "scores.csv"}, "scores.csv holds no rejects"),
         ("data", "data/scored", {}, "input's folder"),
         ("data/*.csv", "data/out.csv", {}, "input's pattern"),
         ("**/in.csv", "scored/", {}, "input's pattern"),
@@ -292,6 +298,9 @@ def test_a_job_that_cannot_be_done_changes_nothing(tmp_path, source, output, opt
     churn_table().to_csv("data/in.csv", index=False)
     (tmp_path / "link.csv").symlink_to("data/in.csv")
     MODEL.save("model.calm")
+    (tmp_path / "precious.csv").write_bytes("1,café\n".encode("latin-1"))
+    (tmp_path / "scores.csv").write_text("prediction,score,flags\n")
+    churn_table(1).to_parquet("precious.parquet")
 
     def contents():
         return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
@@ -337,3 +346,38 @@ def test_an_output_is_not_put_where_a_link_in_the_input_leads(tmp_path):
     (tmp_path / "in/more").symlink_to("../elsewhere")
     with pytest.raises(InputError, match="input's folder"):
         score_files(MODEL, "in", "elsewhere/out.csv")
+
+
+@pytest.mark.parametrize("rows", ["", BAD.removeprefix(HEADER)], ids=["none", "some"])
+@pytest.mark.parametrize(
+    ("extension", "format"),
+    [*((name, None) for name in (*SAVERS, "jsonl.gz", "arrow.zst")), ("csv", "parquet")],
+)
+def test_empty_files_and_earlier_results_and_rejects_are_replaced(
+    tmp_path, extension, format, rows
+):
+    (tmp_path / "in.csv").write_text(HEADER + rows)
+    out, bad = tmp_path / f"out.{extension}", tmp_path / f"bad.{extension}"
+    out.touch()
+    bad.touch()
+    for _ in range(2):
+        summary = score_files(MODEL, "in.csv", out, rejects=bad, output_format=format)
+        assert summary.rejected == (2 if rows else 0)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_input_that_is_compressed_in_place_keeps_one_result(tmp_path, version):
+    (tmp_path / "in").mkdir()
+    churn_table(3).to_csv(plain := tmp_path / "in/a.csv")
+    score_files(MODEL, "in", "out")
+    manifest = json.loads((path := tmp_path / "out/_SUCCESS").read_text())
+    assert not {"passed_over", "kept_results"} & manifest["files"]["a.csv"]["summary"].keys()
+    if version == 1:
+        del manifest["files"]["a.csv"]["input"]
+        path.write_text(json.dumps(manifest | {"version": 1}))
+    (tmp_path / "in/a.csv.gz").write_bytes(gzip.compress(plain.read_bytes()))
+    with pytest.raises(InputError, match=r"in/a.csv and in/a.csv.gz seem to be one table"):
+        score_files(MODEL, "in", "out")
+    plain.unlink()
+    assert score_files(MODEL, "in", "out").removed_files == 1
+    assert [path.name for path in tmp_path.glob("out/a*")] == ["a.csv.gz"]

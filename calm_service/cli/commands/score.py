@@ -14,7 +14,7 @@ from typer import Argument, Option
 from calm_service.cli.outputs import check_output
 from calm_service.cli.remote import Credentials, with_credentials
 from calm_service.cli.table_flags import name_list, with_table_flags
-from calm_service.errors import InputError, quoted
+from calm_service.errors import InputError, printable, quoted
 from calm_service.files.addresses import is_uri
 from calm_service.files.options import Format, TableOptions
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from calm_service.offline.summary import JobSummary
 
 app = typer.Typer()
+_NAMES_SHOWN = 5
 
 
 @app.command("score")
@@ -124,7 +125,6 @@ def _summary_lines(summary: "JobSummary") -> Iterator[str]:
     for label, count in (
         ("files finished earlier, and skipped", summary.resumed_files),
         ("earlier results removed, since their input has a new one", summary.removed_files),
-        ("results of other or archived inputs, still in the folder", summary.other_files),
         ("rows rejected", summary.rejected),
         *((f"  for {quoted(name)}", count) for name, count in summary.rejected_by.items()),
         ("  for the row as a whole", summary.rejected - sum(summary.rejected_by.values())),
@@ -133,5 +133,15 @@ def _summary_lines(summary: "JobSummary") -> Iterator[str]:
     ):
         if count:
             yield f"{label}: {count:,}"
+    named: dict[str, list[str]] = {}
+    for name, cause in summary.passed_over.items():
+        named.setdefault(f"files passed over as {cause}", []).append(name)
+    for name, fault in summary.kept_results.items():
+        whose = f"inputs that are now {fault}" if fault else "other or archived inputs"
+        label = f"results of {whose}, still in the folder and perhaps of another model or options"
+        named.setdefault(label, []).append(name)
+    for label, names in named.items():
+        more = ", ..." if len(names) > _NAMES_SHOWN else ""
+        yield f"{label}: {len(names):,} ({printable(', '.join(names[:_NAMES_SHOWN]))}{more})"
     for label, counts in (("missing values", summary.missing), ("unseen levels", summary.unseen)):
         yield f"{label}: {by_column(counts) or 'none'}"
