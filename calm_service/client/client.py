@@ -282,7 +282,8 @@ class Client:
             When each decision was made, for a worker with a label window: timestamps, ISO 8601
             text or seconds since 1970. A time with no zone is in UTC.
         skip_unknown : bool, default False
-            Leave out the ids that the decision log lacks, and warn, instead of raising an error.
+            Leave out the ids that the decision log lacks, or has with other classes than the live
+            version's, and warn, instead of raising an error.
         timeout : float, optional
             Seconds, in place of the client's.
 

@@ -96,7 +96,12 @@ class LoggedLabels:
                 raise InputError(
                     f"{quoted(name)} takes no labels: it is no classifier of two classes"
                 )
-            groups[each.file.checksum, each.is_last].append(each)
+            if not (reason := self._ambiguity(name, each)):
+                groups[each.file.checksum, each.is_last].append(each)
+            elif not request.skip_unknown:
+                raise InputError(reason, places[each.rows[layout.ID][0].as_py()], "id")
+            elif (warning := f"{reason}: left out") not in warnings:
+                warnings.append(warning)
         receipts, untaught, is_compared = [], [], False
         for (_, is_last), parts in groups.items():
             rows = pa.concat_tables(part.rows for part in parts).sort_by(layout.TIME)
@@ -124,6 +129,17 @@ class LoggedLabels:
         repeated = len(ids) - len(places) - len(overruled)
         receipt = _total([*receipts, FeedbackReceipt(0, len(overruled), repeated)])
         return receipt_message(receipt, "; ".join(filter(None, warnings)))
+
+    def _ambiguity(self, name: str, found: Found) -> str:
+        """Why it is not known which class a label of 1 means for these decisions, or nothing."""
+        versions, classes = self._learning.versions(name), found.file.model().classes
+        live = versions[0].model.classes if versions else None
+        if not (live and classes) or live == classes:
+            return ""
+        return (
+            f"version {found.file.version} decided with the classes {list(classes)}, but the live "
+            f"one has {list(live)}, so its labels need their logits and digest"
+        )
 
     def _teach(
         self, name: str, model: Model, events: Callable[[Model], Batch], warnings: list[str]

@@ -1,5 +1,6 @@
 """Handing the server its models, whenever a file or a calibrator's revision changes."""
 
+import logging
 import threading
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from calm_service.protocol import inference_description
 from calm_service.protocol.description import describe
 from calm_service.protocol.limits import WorkerLimits
 from calm_service.worker.learning import Learning
+from calm_service.worker.logs import log
 from calm_service.worker.repository import Entry, Loaded
 from calm_service.worker.routes import Routes
 
@@ -44,11 +46,13 @@ class Publisher:
         self._lock = threading.Lock()
         self._entries: Sequence[Entry] = ()
         self._published: dict[Loaded, _Published] = {}
+        self._live_classes: dict[str, object] = {}
 
     def set_entries(self, entries: Sequence[Entry]) -> None:
         """Serve the repository's `entries` from here on."""
         with self._lock:
             self._publish(self.routes.follow(entries))
+            self._warn_of_other_classes()
 
     def refresh(self) -> None:
         """Serve each model's present revision."""
@@ -61,6 +65,17 @@ class Publisher:
         for (name, version, _), published in self._published.items():
             origins.setdefault(name, {})[version] = published.origin
         return origins
+
+    def _warn_of_other_classes(self) -> None:
+        """Callers know a probability or a label by its class's place, which may have changed."""
+        for name, origins in self.origins().items():
+            live = self.routes.live_version(name)
+            origin = origins[max(origins) if live is None else live]
+            before, now = self._live_classes.get(name, origin.model.classes), origin.model.classes
+            if before != now:
+                event = "the live version has other classes"
+                log(event, logging.WARNING, model=name, version=origin.version, was=before, now=now)
+            self._live_classes[name] = now
 
     def _publish(self, entries: Sequence[Entry]) -> None:
         published = {entry.loaded: self._adopted(entry.loaded) for entry in entries if entry.loaded}

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calm_service import Client, Model, StreamingCalibrator
+from calm_service import Client, InputError, InputWarning, Model, StreamingCalibrator
 from calm_service.worker.routes import ROUTE_FILE, Route
 from tests.models import churn_model, churn_table
 from tests.workers import start_worker, wait_until
@@ -88,3 +88,29 @@ def test_held_and_discarded_labels_are_no_ground_for_comparing_versions(serve):
         loss = pytest.approx(-np.log(np.where(LABELS, chances, 1 - chances)).mean())
         wait_until(lambda: worker.metric("calm_route_log_loss", role="live") == loss)
         assert worker.metric("calm_route_labels") == 600
+
+
+def test_labels_by_id_are_refused_where_the_live_version_has_other_classes(
+    serve, run_calm, tmp_path
+):
+    flipped = Model(OTHER.terms(), MODEL.schema, classes=MODEL.classes[::-1])
+    table = X[["ref"]].assign(label=np.array(MODEL.classes)[LABELS])
+    table.to_csv(tmp_path / "labels.csv", index=False)
+    with serve(flipped) as worker, Client(worker.address) as client:
+        client.score_batch("churn", X[:300], id_column="ref")
+        (tmp_path / "models" / "churn" / ROUTE_FILE).unlink()
+        event = "the live version has other classes"
+        (line,) = wait_until(lambda: [line for line in worker.logs() if line["event"] == event])
+        assert (line["was"], line["now"]) == (["no", "yes"], ["yes", "no"])
+        client.score_batch("churn", X[300:], id_column="ref")
+
+        words = ["feedback", "churn", "labels.csv", "--id", "ref", "--remote", worker.address]
+        assert "row 1: version 1 decided with the classes" in run_calm(*words, cwd=tmp_path).stderr
+        with pytest.raises(InputError, match="logits and digest"):
+            client.feedback("churn", ids=X.ref, labels=LABELS)
+        assert client.calibration_state("churn").overall.events == 0
+        with pytest.warns(InputWarning, match="left out"):
+            receipt = client.feedback("churn", ids=X.ref, labels=1 - LABELS, skip_unknown=True)
+        assert receipt.learned + receipt.held == 300
+        old = client.calibration_state("churn", digest=MODEL.digest)
+        assert old.overall.events + old.held == 0

@@ -34,7 +34,11 @@ def feedback(
         str | None, Option(metavar="COLUMN", help="n for a label that was sampled at 1 in n.")
     ] = None,
     skip_unknown: Annotated[
-        bool, Option("--skip-unknown", help="Leave out the ids that the log lacks, and go on.")
+        bool,
+        Option(
+            "--skip-unknown",
+            help="Leave out the ids that the log lacks, or has with other classes, and go on.",
+        ),
     ] = False,
     remote: Remote = LOCAL_WORKER,
     *,
