@@ -17,6 +17,11 @@ from calm_service.worker.learning import Learning
 from calm_service.worker.logs import log
 from calm_service.worker.model_files import Key, ModelFile, list_model_files
 
+_PINNED = (
+    "its file is gone but the route keeps it live, which a restart cannot do: put the file back, "
+    "or name another version with calm route"
+)
+
 
 class Loaded(NamedTuple):
     """A version of a model, as it is in its file."""
@@ -133,12 +138,18 @@ class Repository:
             self._warn({f"{error.filename}: {error.strerror}"})
             return self._slots
         warnings = {f"{path} is not named NAME.calm or NAME/INTEGER.calm" for path in misnamed}
+        warnings |= {
+            f"{file.path.parent} looks like one model's folder, but each version is served as a "
+            "model: serve the folder above it, or give --model-name"
+            for (name, _), (file, *_) in files.items()
+            if name.isdigit() and not self._model_name and file.path.parent in self._folders
+        }
         if not files:
             warnings.add(f"there is no model file in {', '.join(map(str, self._paths))}")
         self._warn(warnings)
         slots = {key: self._updated(key, found) for key, found in files.items()}
-        arriving = {name for name, _ in slots}
-        arriving -= {name for (name, _), slot in slots.items() if slot.served}
+        present = {name for name, _ in slots}
+        arriving = present - {name for (name, _), slot in slots.items() if slot.served}
         for key, slot in self._slots.items():
             if key in slots:
                 continue
@@ -146,6 +157,11 @@ class Repository:
             # for as long as its successors are all bad.
             if slot.served and (slot.files or key[0] in arriving):
                 slots[key] = _Slot([], slot.served, "")
+            # No other version was chosen to take the requests of the one that a route makes live.
+            elif key[0] in present and key[1] == self._learning.live_version(key[0]):
+                slots[key] = _Slot([], slot.served, _PINNED)
+                if slot.problem != _PINNED:
+                    log("model kept", logging.ERROR, model=key[0], version=key[1], problem=_PINNED)
             else:
                 log("model removed", model=key[0], version=key[1])
         return dict(sorted(slots.items()))

@@ -12,7 +12,9 @@ from tests.models import churn_model, churn_table, random_model, rides_model
 from tests.workers import start_worker, wait_until
 
 OLD, NEW = random_model(0), random_model(1)
-NO_LEARNING = SimpleNamespace(attach=lambda *_: None, detach=lambda *_: None)
+NO_LEARNING = SimpleNamespace(
+    live_version=lambda _: None, attach=lambda *_: None, detach=lambda *_: None
+)
 
 
 def started(*paths, model_name=None):

@@ -112,3 +112,33 @@ def test_calm_route_refuses_a_version_that_could_misread_the_live_ones_requests(
     ]:
         assert words in run_calm("route", folder, *flags).stderr
     assert not (folder / "route.json").exists()
+
+
+def test_a_routes_live_version_outlasts_its_file_until_another_is_named(folder, run_calm):
+    (folder / "route.json").write_text('{"live": 2}')
+    X = churn_table(1)
+    with (
+        start_worker(folder.parent, "--poll-seconds", "0.05") as worker,
+        Client(worker.address, retries=0) as client,
+    ):
+        (folder / "2.calm").unlink()
+        wait_until(lambda: worker.metric("calm_model_problems", model="churn"))
+        assert "has no version 2 to be live" in run_calm("route", folder).stderr
+        assert client.score_batch("churn", X).version == 2
+        assert [line["event"] for line in worker.logs()].count("model kept") == 1
+        run_calm("route", folder, "--live", 1)
+        wait_until(lambda: [status.version for status in client.list_models()] == [1, 3])
+        assert client.score_batch("churn", X).version == 1
+
+
+def test_a_file_beside_the_models_folder_is_routed_as_version_1(folder, run_calm):
+    (folder / "1.calm").rename(folder.with_suffix(".calm"))
+    done = run_calm("route", folder, "--live", 1)
+    assert (done.returncode, done.stderr) == (0, "")
+    with start_worker(folder.parent) as worker, Client(worker.address) as client:
+        assert client.score_batch("churn", churn_table(1)).version == 1
+
+
+def test_serving_one_models_folder_as_a_repository_is_warned_of(folder):
+    with start_worker(folder) as worker:
+        assert sum("--model-name" in line.get("problem", "") for line in worker.logs()) == 1

@@ -1,5 +1,6 @@
 """`calm route`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -44,7 +45,13 @@ def route(
     if folder.is_dir():
         listed = list_model_files([folder], {folder}, folder.resolve().name).files
     files = {version: found[0].path for (_, version), found in listed.items()}
-    if not files or any(not (f.stem.isdigit() or f.parent.name.isdigit()) for f in files.values()):
+    are_numbered = all(f.stem.isdigit() or f.parent.name.isdigit() for f in files.values())
+    # A worker takes NAME.calm, beside the folder NAME, for version 1.
+    if (flat := Path(f"{folder.absolute()}.calm")).is_file():
+        if not folder.is_dir():
+            raise CalmError(f"a route is kept in the model's folder: make {folder} first")
+        files.setdefault(1, flat)
+    if not files or not are_numbered:
         raise CalmError(
             f"{folder} is no folder of versions, such as 1.calm and 2.calm: give the path of the "
             "model's folder, or its name and --repository"
@@ -70,3 +77,9 @@ def route(
         return
     for role, version in found.roles.items():
         print(f"{role:6}  version {version}  {100 * found.shares[role]:.6g}% of requests")
+        if version not in files:
+            print(
+                f"warning: {folder} has no version {version} to be {role}: put its file back, or "
+                "set another route",
+                file=sys.stderr,
+            )
