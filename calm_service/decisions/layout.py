@@ -10,6 +10,7 @@ replaced whole, so a row keeps its place, and a file that can be seen is complet
 import base64
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -112,7 +113,8 @@ class LogFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self._file = pq.ParquetFile(pa.OSFile(str(path)))
+            with _naming_damage(path):
+                self._file = pq.ParquetFile(pa.OSFile(str(path)))
             facts = json.loads(self._file.metadata.metadata[METADATA_KEY])
         except (pa.ArrowInvalid, KeyError, TypeError):
             raise CalmError(f"{path} is not a file of a decision log") from None
@@ -123,7 +125,8 @@ class LogFile:
         self._revisions: dict[str, str] = facts["revisions"]
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
-        return self._file.read(columns, use_threads=False)
+        with _naming_damage(self.path):
+            return self._file.read(columns, use_threads=False)
 
     def model(self, revision: int = 0) -> Model:
         """What scored the rows of that `revision`."""
@@ -133,6 +136,20 @@ class LogFile:
         encoded = base64.b64decode(self._revisions[str(revision)])
         calibrator = calibrators.from_message(calibrator_pb2.Calibrator.FromString(encoded))
         return model.revised(calibrator, revision)
+
+
+@contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowInvalid, OSError) as error:
+        # Arrow's own OSErrors have no number, unlike the system's.
+        if getattr(error, "errno", None) or not path.match(_FILES):
+            raise
+        raise CalmError(
+            f"{path} is damaged: restore it from a copy, or move it out of the decision log to go "
+            "on without its decisions"
+        ) from None
 
 
 @lru_cache(maxsize=16)

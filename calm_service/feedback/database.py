@@ -105,6 +105,7 @@ class Database:
             raise StoreUnavailable(f"{self.name} is not answering")
         self._taken_at = time.monotonic()
         try:
+            self.check_in_place()
             if self.connection is None:
                 self._open()
             yield
@@ -163,6 +164,9 @@ class Database:
             for statement in step.format(**self.types).split(";"):
                 self.run(statement)
             self.run("UPDATE calm_store SET version = version + 1")
+
+    def check_in_place(self) -> None:
+        """Raise `StoreUnavailable` if what is written would not be found after a restart."""
 
     def turn(self) -> AbstractContextManager[None]:
         """What a writer holds, besides the lock that `begin` takes."""

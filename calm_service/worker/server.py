@@ -36,7 +36,7 @@ _RELAY_SECONDS = 0.1
 
 
 def run_worker(settings: Settings, on_ready: Callable[[str], None]) -> None:
-    """Serve as `settings` say until SIGTERM or SIGINT. `on_ready` is given the port's address."""
+    """Serve as `settings` say until a signal says to stop. `on_ready` is given the address."""
     check_security(settings)
     start_logging(settings.log_level)
     keep_heap()
@@ -47,7 +47,9 @@ def run_worker(settings: Settings, on_ready: Callable[[str], None]) -> None:
 
 async def _run(settings: Settings, port: socket.socket, on_ready: Callable[[str], None]) -> None:
     stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
+    # Under nohup, a hangup stays ignored.
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    for number in (signal.SIGTERM, signal.SIGINT, *hangup):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     threads = settings.workers or _kernels.thread_limit()
     async with AsyncExitStack() as stack:

@@ -1,6 +1,8 @@
 import asyncio
 import resource
 import shutil
+import signal
+import subprocess
 from contextlib import ExitStack
 
 import duckdb
@@ -14,6 +16,7 @@ import pytest
 from calm_service import AsyncClient, Client, InputError, RemoteError, StreamingCalibrator
 from calm_service.decisions import search
 from calm_service.decisions.layout import LogFile
+from calm_service.errors import CalmError
 from calm_service.generated import inference_pb2
 from calm_service.generated import scoring_pb2 as pb
 from tests.feedback_events import postgres  # noqa: F401
@@ -333,3 +336,57 @@ def test_a_full_index_takes_new_files_once_old_days_are_deleted(served, tmp_path
 
     monkeypatch.setattr(LogFile, "read", lambda *_: pytest.fail("an indexed file was read"))
     assert index.find("churn", ["never decided"], 0) == []
+
+
+@pytest.mark.parametrize("inherited", [signal.SIG_DFL, signal.SIG_IGN], ids=["plain", "nohup"])
+def test_a_hangup_loses_no_decision(models, tmp_path, inherited):
+    with ExitStack() as stack:
+        stack.callback(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, inherited))
+        worker = stack.enter_context(start_worker(models, "--decision-log", tmp_path))
+        stack.enter_context(Client(worker.address)).score_batch("churn", churn_table(10))
+        worker.process.send_signal(signal.SIGHUP)
+        if inherited == signal.SIG_IGN:
+            with pytest.raises(subprocess.TimeoutExpired):
+                worker.process.wait(1)
+            assert "stopping" not in [line["event"] for line in worker.logs()]
+            worker.process.terminate()
+        assert worker.process.wait(60) == 0
+    assert len(logged(tmp_path)) == 10
+
+
+@pytest.mark.parametrize("is_replaced", [False, True], ids=["deleted", "replaced"])
+def test_feedback_is_refused_once_the_stores_file_is_gone(tmp_path, is_replaced):
+    learner().save(tmp_path / "churn.calm")
+    flags = ["--decision-log", tmp_path / "log", "--state", tmp_path / "state"]
+    with (
+        start_worker(tmp_path / "churn.calm", *flags) as worker,
+        Client(worker.address, retries=0) as client,
+    ):
+        X = with_ids("")
+        labels = outcomes(client.score_batch("churn", X, id_column="ref"))
+        for path in tmp_path.glob("state*"):
+            path.unlink()
+        if is_replaced:
+            (tmp_path / "state").touch()
+        with pytest.raises(RemoteError, match="store is unavailable") as raised:
+            client.feedback("churn", ids=X.ref, labels=labels)
+        assert raised.value.code == grpc.StatusCode.UNAVAILABLE
+        assert "deleted or replaced" in worker.log_file.read_text()
+        client.score_batch("churn", X)
+
+
+def test_a_damaged_file_is_named_with_its_remedy(served, run_calm):
+    _, client, log = served
+    client.score_batch("churn", with_ids("damaged-"), id_column="ref")
+    once_logged(log / "churn", "damaged-", 200)
+    whole = next((log / "churn").rglob("*.parquet"))
+    data, path = whole.read_bytes(), whole.with_stem("235959.999999-damaged")
+    try:
+        for damaged in (data[: len(data) // 2], data[:4] + bytes(100) + data[104:]):
+            path.write_bytes(damaged)
+            assert "is damaged: restore it" in run_calm("replay", path).stderr
+            with pytest.raises(CalmError, match="is damaged: restore it"):
+                client.feedback("churn", ids=["damaged-0"], labels=[0])
+    finally:
+        path.unlink()
+    client.feedback("churn", ids=["damaged-0"], labels=[0])

@@ -1,5 +1,6 @@
 """The feedback store in a SQLite file."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -35,10 +36,18 @@ class SQLite(Database):
         self._path = Path(path).resolve()
         self.identity = str(self._path)
         self._lock_path = Path(f"{self._path}-lock")
+        self._opened: os.stat_result | None = None
         self.types = {"bytes": "BLOB", "key": "TEXT", "clustered": "WITHOUT ROWID"}
 
     def exists(self) -> bool:
-        return self.connection is not None or self._path.exists()
+        return self._opened is not None or self._path.exists()
+
+    def check_in_place(self) -> None:
+        """SQLite goes on writing to a file that has lost its name."""
+        with suppress(FileNotFoundError):
+            if self._opened is None or os.path.samestat(self._opened, self._path.stat()):
+                return
+        raise StoreUnavailable(f"{self.name} has been deleted or replaced: restart the worker")
 
     def connect(self) -> None:
         if sqlite3.sqlite_version_info < _OLDEST:
@@ -53,6 +62,7 @@ class SQLite(Database):
             self.connection.executescript(SQLITE_SETTINGS)
         # Before 3.38, a build could well leave this function out.
         self.run(f"SELECT * FROM {self.each_text}", "[]")
+        self._opened = self._path.stat()
 
     @contextmanager
     def turn(self) -> Iterator[None]:
