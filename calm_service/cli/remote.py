@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from calm_service.cli.flag_groups import flag_group
+from calm_service.errors import CalmError
 
 if TYPE_CHECKING:
     from calm_service.client import Client
@@ -48,7 +49,14 @@ class Credentials:
 
         token = os.getenv("CALM_TOKEN") or None
         if self.token_file:
-            token = self.token_file.read_text("utf-8-sig", "replace")
+            try:
+                token = self.token_file.read_text("utf-8-sig", "replace")
+            except OSError as error:
+                # The token itself may have been given for the path, so that is not repeated.
+                raise CalmError(
+                    f"--token-file cannot be read: {error.strerror}. It takes a file's path, and "
+                    "CALM_TOKEN takes the token itself"
+                ) from None
         return Client(
             address,
             token=token,

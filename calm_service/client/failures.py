@@ -16,7 +16,7 @@ from calm_service.protocol.status import CODES, ERROR_TRAILER, error_text
 _BROKEN = (StatusCode.UNAVAILABLE, StatusCode.CANCELLED, StatusCode.INTERNAL, StatusCode.UNKNOWN)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 _LONGEST_TIMEOUT = 1e8  # gRPC overflows on much more, and takes it for the past.
-_FAILED_HANDSHAKE = re.compile("failed to connect.*(Socket closed|handshake)", re.IGNORECASE)
+_FAILED_HANDSHAKE = re.compile("all (addresses|backends).*(Socket closed|handshake)", re.IGNORECASE)
 
 
 class RemoteError(CalmError):

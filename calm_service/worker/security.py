@@ -16,7 +16,11 @@ _TOKEN = re.compile(r"[!-~]{16,}")
 def read_tokens(path: Path) -> dict[str, list[str]]:
     """Each token's rights, from a file whose lines are as in `s3cr3t... score,feedback`."""
     tokens = {}
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    try:
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        # A token may have been given for the path, so that is not repeated.
+        raise CalmError(f"--tokens-file cannot be read: {error.strerror}") from None
     for number, line in enumerate(text.splitlines(), 1):
         if not line.strip() or line.lstrip().startswith("#"):
             continue

@@ -130,7 +130,7 @@ def test_tls_serves_only_those_who_speak_it_and_trust_the_worker(models, files):
         for options in ({}, {"tls": True}, {"ca": files / "other-ca.pem"}):
             with (
                 Client(worker.address, token=TOKENS["score"], retries=0, **options) as client,
-                pytest.raises(RemoteError, match="UNAVAILABLE"),
+                pytest.raises(RemoteError, match=r"(?s)UNAVAILABLE.*check that tls"),
             ):
                 client.info()
 
@@ -220,3 +220,10 @@ def test_a_faulty_token_file_is_refused_without_quoting_it(tmp_path, text, cause
     with pytest.raises(CalmError, match=cause) as raised:
         read_tokens(tmp_path / "tokens")
     assert "0123" not in str(raised.value).removeprefix(str(tmp_path))
+
+
+def test_a_token_that_is_given_for_its_files_path_is_not_repeated(models, run_calm):
+    for words in (["drift", "churn", "--token-file"], ["serve", models, "--tokens-file"]):
+        done = run_calm(*words, TOKENS["admin"])
+        assert f"{words[-1]} cannot be read" in done.stderr
+        assert TOKENS["admin"] not in done.stdout + done.stderr
