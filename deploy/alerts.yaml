@@ -44,6 +44,14 @@ groups:
         annotations:
           summary: "The scores of {{ $labels.model }} are far from those of its training rows."
 
+      - alert: CalmModelProblem
+        expr: calm_model_problems > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot load a version of {{ $labels.model }}."
+
       - alert: CalmRouteNotFollowed
         expr: calm_route_problems > 0
         for: 5m

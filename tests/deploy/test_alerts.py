@@ -23,6 +23,8 @@ SERIES = {
     'calm_feature_drift{instance="a", model="m", version="2", feature="age"}': "0.9x60",
     'calm_score_drift{instance="a", model="m", version="1", reference="training"}': "0.3x60",
     'calm_score_drift{instance="a", model="m", version="3", reference="estimate"}': "0.3x60",
+    'calm_model_problems{instance="a", model="m"}': "1x60",
+    'calm_model_problems{instance="b", model="m"}': "0x60",
     'calm_route_problems{instance="b", model="m"}': "1x60",
 }
 FIRING = [
@@ -30,6 +32,7 @@ FIRING = [
     'alertname="CalmFeedbackHeld", model="stuck", severity="warning"',
     'alertname="CalmFeatureDrift", model="m", version="1", feature="age", severity="warning"',
     'alertname="CalmScoreDrift", model="m", version="1", severity="warning"',
+    'alertname="CalmModelProblem", instance="a", model="m", severity="warning"',
     'alertname="CalmRouteNotFollowed", instance="b", model="m", severity="warning"',
 ]
 
