@@ -47,3 +47,16 @@ def test_scoring_a_small_file_does_not_import_pandas(tmp_path, table):
     )
     files = [tmp_path / name for name in ("m.calm", "in.csv", "out.csv")]
     assert subprocess.check_output([sys.executable, "-c", program, *files]) == b"2 False\n"
+
+
+def test_the_list_of_commands_names_each_module_and_loads_none():
+    program = (
+        "import atexit, sys; from calm_service.cli import main; sys.argv[1:] = ['--help'];"
+        "atexit.register(lambda: print(*sys.modules, file=sys.stderr)); main()"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    listed = [line.split()[0] for line in done.stdout.partition("Commands:\n")[2].splitlines()]
+    modules = Path(calm_service.__file__).parent.glob("cli/commands/[a-z]*.py")
+    assert listed == sorted(module.stem.rstrip("_") for module in modules)
+    assert "..." not in done.stdout.partition("Commands:")[2]
+    assert "calm_service.cli.commands." not in done.stderr

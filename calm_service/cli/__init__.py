@@ -3,8 +3,8 @@
 import atexit
 import gc
 import io
+import keyword
 import os
-import pkgutil
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -31,7 +31,7 @@ def _root(
 
 
 def build_app(first_word: str = "") -> typer.Typer:
-    """The application, with only the command asked for loaded, to start quickly."""
+    """The application, with only what `first_word` needs loaded, to start quickly."""
     app = typer.Typer(
         callback=_root,
         no_args_is_help=True,
@@ -40,15 +40,18 @@ def build_app(first_word: str = "") -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["--help", "-h"]},
     )
-    modules = {m.name.rstrip("_"): m.name for m in pkgutil.iter_modules(commands.__path__)}
-    for module in [modules[first_word]] if first_word in modules else modules.values():
-        app.add_typer(import_module(f"{commands.__name__}.{module}").app)
+    for name in [first_word] if first_word in commands.SUMMARIES else commands.SUMMARIES:
+        if first_word in ("--help", "-h", "--version"):
+            app.command(name, help=commands.SUMMARIES[name])(lambda: None)
+        else:
+            module = name + "_" * keyword.iskeyword(name)
+            app.add_typer(import_module(f"{commands.__name__}.{module}").app)
     return app
 
 
 def main() -> None:
     """Run the command in `sys.argv`, and print a failure as one line."""
-    first_word = sys.argv[1] if len(sys.argv) > 1 else ""
+    first_word = sys.argv[1] if len(sys.argv) > 1 else "--help"
     if first_word != "serve":
         # Looking for garbage among freshly imported modules takes a quarter of a short run.
         gc.set_threshold(100_000)
