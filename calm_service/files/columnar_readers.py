@@ -21,10 +21,10 @@ from calm_service.files.wide_integers import (
     widened,
 )
 
-_BLOCK_ROWS = 1 << 16
+_BLOCK_ROWS = 1 << 17
 _BLOCK_BYTES = 1 << 23
-# Blocks are scored side by side, so each is too small for the kernel to start threads of its own.
-_BLOCK_CELLS = 500_000
+# A block costs most of a millisecond in Python, and a larger one only takes more memory.
+_BLOCK_CELLS = 1_500_000
 # Nanoseconds reach only from 1677 to 2262, and Spark cannot read them back.
 INT96_UNIT = "us"
 

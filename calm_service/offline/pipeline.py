@@ -24,7 +24,7 @@ from calm_service.scoring.scores import Scores
 
 _SCORING_THREADS = 2
 # Enough to keep the other stages busy while a row group is written. It bounds the memory.
-_BLOCKS_AHEAD = 6
+_BLOCKS_AHEAD = 4
 
 
 @dataclass(frozen=True)
