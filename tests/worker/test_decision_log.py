@@ -258,11 +258,13 @@ def test_a_full_disk_stops_scoring_and_loses_no_decision(models, tmp_path):
         resource.prlimit(worker.process.pid, resource.RLIMIT_FSIZE, (20_000, -1))
         client.score_batch("churn", churn_table(30_000))
         wait_until(lambda: worker.metric("calm_decision_log_failing"))
+        wait_until(lambda: call(worker, "/v2/health/ready").status != 200)
         with pytest.raises(RemoteError, match="the decision log cannot be written"):
             client.score_batch("churn", churn_table(1))
         assert len(logged(tmp_path)) == 10
         resource.prlimit(worker.process.pid, resource.RLIMIT_FSIZE, (-1, -1))
         wait_until(lambda: not worker.metric("calm_decision_log_failing"))
+        wait_until(lambda: call(worker, "/v2/health/ready").status == 200)
         client.score_batch("churn", churn_table(5))
         worker.process.terminate()
         assert worker.process.wait(60) == 0

@@ -154,6 +154,7 @@ impl Server {
     fn set_log_failing(&self, is_failing: bool) {
         if let Some(queue) = &self.0.worker().decisions {
             queue.set_failing(is_failing);
+            self.0.worker().life.set_log_failing(is_failing);
         }
     }
 

@@ -22,11 +22,13 @@ pub enum Phase {
 pub struct State {
     pub phase: Phase,
     pub has_models: bool,
+    /// The decision log cannot be written, so nothing is scored.
+    pub is_log_failing: bool,
 }
 
 impl State {
     pub fn is_ready(self) -> bool {
-        self.phase == Phase::Listening && self.has_models
+        self.phase == Phase::Listening && self.has_models && !self.is_log_failing
     }
 }
 
@@ -50,6 +52,12 @@ impl Life {
     pub fn set_has_models(&self, has_models: bool) {
         self.0.send_if_modified(|state| {
             std::mem::replace(&mut state.has_models, has_models) != has_models
+        });
+    }
+
+    pub fn set_log_failing(&self, is_failing: bool) {
+        self.0.send_if_modified(|state| {
+            std::mem::replace(&mut state.is_log_failing, is_failing) != is_failing
         });
     }
 
