@@ -195,9 +195,13 @@ def test_each_limit_holds_at_its_value_and_refuses_just_past_it(models):
             status, cause = told(one.ljust(size))
             assert status == 413 and "max_message_bytes" in cause
 
-        with closing(connect(worker.address)) as unfinished:
-            unfinished.request("POST", SCORE, b"{", {"Content-Length": "2"})
-            busy = wait_until(lambda: (reply := call(worker, SCORE, one)).status == 429 and reply)
-            assert busy.json()["retryable"] and busy.headers["Retry-After"] == "1"
-            assert call(worker, "/v2/health/ready").status == 200
+        def refused_beside_an_unfinished_call():
+            # The unfinished call may itself be the one that finds the place taken.
+            with closing(connect(worker.address)) as unfinished:
+                unfinished.request("POST", SCORE, b"{", {"Content-Length": "2"})
+                assert call(worker, "/v2/health/ready").status == 200
+                return (reply := call(worker, SCORE, one)).status == 429 and reply
+
+        busy = wait_until(refused_beside_an_unfinished_call)
+        assert busy.json()["retryable"] and busy.headers["Retry-After"] == "1"
         wait_until(lambda: told(one) == (200, ""))
