@@ -21,14 +21,14 @@ from calm_service.files.text_lines import TextLines
 UNPACKED_LIMIT = 2 << 30
 """A sheet is held in memory whole."""
 _UNSAVED_FORMULA = re.compile(
-    rb'<c r="(\w+)"(?: s="\d+")?(?: t="n")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>'
+    rb'<c r="(\w+)"(?: s="\d+")?(?: t="n")?><f>([^<]*)</f>(?:<v ?/>|<v></v>)?</c>'
 )
 
 
 def read_workbook(source: Source, options: TableOptions, selection: Selection) -> Iterator[Block]:
     with open_workbook(source) as (book, data):
         sheet = _chosen(book, options.sheet, selection)
-        _check_formulas(data, book.sheet_names.index(sheet.name))
+        check_formulas(data, book.sheet_names.index(sheet.name))
     lines = io.StringIO(newline="")
     writer = csv.writer(lines, quoting=csv.QUOTE_ALL)
     for row in sheet.iter_rows():
@@ -72,13 +72,15 @@ def _check_size(data: io.BytesIO) -> None:
     data.seek(0)
 
 
-def _check_formulas(data: io.BytesIO, place: int) -> None:
-    """Libraries such as openpyxl save a formula without its value, which would read as empty."""
+def check_formulas(data: io.BytesIO, place: int, spared: bytes = b"") -> None:
+    """Libraries such as openpyxl save a formula without its value, which would read as empty.
+
+    That does no harm to a formula that matches the pattern `spared`.
+    """
     if zipfile.is_zipfile(data):
         with zipfile.ZipFile(data) as archive, suppress(KeyError):
-            if found := _UNSAVED_FORMULA.search(
-                archive.read(f"xl/worksheets/sheet{place + 1}.xml")
-            ):
+            each = _UNSAVED_FORMULA.finditer(archive.read(f"xl/worksheets/sheet{place + 1}.xml"))
+            if found := next((one for one in each if not re.fullmatch(spared, one[2])), None):
                 raise InputError(
                     f"the formula in {found[1].decode()} has no saved value: "
                     "open the workbook in a spreadsheet, and save it"

@@ -1,6 +1,7 @@
 """`calm export` and `calm import`, with LibreOffice between them."""
 
 import csv
+import re
 import shutil
 import subprocess
 import zipfile
@@ -123,6 +124,23 @@ def test_a_workbook_has_no_formula_but_its_own(exported):
     for path in exported.glob("*.csv"):
         for row in csv.reader(path.read_text("utf-8-sig").splitlines()):
             assert all(cell[0] not in "=+@'-" or float(cell) < 0 for cell in row if cell)
+
+
+@pytest.mark.parametrize("name", ["loans", "counts"])
+def test_only_its_own_formulas_may_be_saved_without_their_values(exported, tmp_path, name):
+    def saved_by_a_library(formula):
+        with (
+            zipfile.ZipFile(exported / f"{name}_book.xlsx") as book,
+            zipfile.ZipFile(tmp_path / "book.xlsx", "w") as copy,
+        ):
+            for part in book.namelist():
+                bare = re.sub(rb"</f><v>[^<]*</v>", b"</f><v/>", book.read(part))
+                copy.writestr(part, re.sub(rb"<f>([^<]*)</f>", formula, bare, count=1))
+        return tmp_path / "book.xlsx"
+
+    assert imported(saved_by_a_library(rb"<f>\1</f>")).digest == MODELS[name].digest
+    with pytest.raises(InputError, match=r"the formula in E\d+ has no saved value"):
+        imported(saved_by_a_library(b"<f>-10-5</f>"))
 
 
 def test_semicolons_decimal_commas_a_title_and_empty_rows_change_nothing(exported, tmp_path):

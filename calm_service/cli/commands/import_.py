@@ -101,13 +101,14 @@ def _import_table(
     from calm_service.analysis.changes import find_changes
     from calm_service.cli.weighted_rows import read_weighted_rows, weight_like_the_fit
     from calm_service.export.table.cells import NEEDED, lines_of_sheets
+    from calm_service.export.table.points import DERIVED
     from calm_service.export.table.reading import ImportedTable
     from calm_service.files.file_errors import naming_file
     from calm_service.files.grids import read_grids
     from calm_service.model import Model
     from calm_service.render.comparison import comparison_text
 
-    sheets = read_grids(source, options, NEEDED)
+    sheets = read_grids(source, options, NEEDED, DERIVED)
     with naming_file(source):
         lines = lines_of_sheets(sheets)
         table = ImportedTable(lines, lambda file: Model.from_bytes(file).predictor, options.decimal)

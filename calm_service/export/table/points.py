@@ -93,3 +93,5 @@ class FactorScale:
 
 
 BandScale = PointScale | FactorScale
+DERIVED = rb"([-+.\deE]+\*D\d+|EXP\(D\d+\))"
+"""What either scale's `formula` matches. Such a cell says nothing that its value does not."""
