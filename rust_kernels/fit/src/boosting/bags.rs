@@ -17,7 +17,7 @@ const SUREST: f64 = 20.0;
 /// The freedom of a class's curves is shared among its features, or among this many if fewer.
 const FEWEST_FEATURES: usize = 16;
 /// A course is followed so many rows at a time, as all of them would double the bags' memory.
-const FOLLOWED_ROWS: usize = 1024;
+const FOLLOWED_ROWS: usize = 512;
 
 /// A change of each term's curves, and what it adds to each row's held-out score.
 pub struct Course {
