@@ -19,10 +19,12 @@ class Postgres:
     def __init__(self, folder):
         self._folder = folder
         self._databases = 0
-        # PostgreSQL refuses to run as root.
-        self._user = "postgres" if os.geteuid() == 0 else None
-        if self._user:
-            shutil.chown(folder, self._user)
+        self._as_owner = []
+        if os.geteuid() == 0:
+            # PostgreSQL refuses to run as root. With `user=`, subprocess would call fork, whose
+            # handlers in gRPC can abort the child while another thread is in a call.
+            self._as_owner = ["setpriv", "--reuid=postgres"]
+            shutil.chown(folder, "postgres")
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self._port = probe.getsockname()[1]
         self._run("initdb", "-U", "calm", "--auth=trust", "--no-sync", "-E", "UTF8", "--no-locale")
@@ -47,10 +49,8 @@ class Postgres:
         return f"{server}/{name}"
 
     def _run(self, program, *arguments):
-        command = [find_binaries() / program, "-D", "data", *arguments]
-        subprocess.run(
-            command, cwd=self._folder, user=self._user, check=True, stdout=subprocess.DEVNULL
-        )
+        command = [*self._as_owner, find_binaries() / program, "-D", "data", *arguments]
+        subprocess.run(command, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
 
 
 @contextmanager
