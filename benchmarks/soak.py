@@ -17,7 +17,8 @@ TITLE = "A worker's memory over time"
 METHOD = """One stream stays open throughout. Beside it, at most five times a second, a new
 connection sends a unary call, a stream with a bad batch in it, a stream that it abandons and a
 health check. Every tenth round swaps the model and scrapes the metrics. The first tenth of the
-time is warm-up; the median resident size of the second tenth is compared with that of the last."""
+time is warm-up; the median size of the second tenth is compared with that of the last. The size is
+resident memory less mapped files, whose pages the system may take back and so hide a leak."""
 
 
 def measure() -> Iterator[Figure]:
@@ -49,7 +50,8 @@ def soak(seconds: float) -> Figure:
             if not is_healthy(worker.address):
                 raise RuntimeError("the worker is not healthy")
             tenth = int(10 * (time.monotonic() - start) / seconds)
-            tenths[min(tenth, 9)].append(process.memory_info().rss)
+            memory = process.memory_info()
+            tenths[min(tenth, 9)].append(memory.rss - memory.shared)
             if tenth >= 10:
                 break
             time.sleep(max(start + turn / 5 - time.monotonic(), 0))
