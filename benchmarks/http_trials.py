@@ -9,7 +9,6 @@ import re
 import select
 import signal
 import socket
-import statistics
 import threading
 import time
 from collections import Counter
@@ -22,6 +21,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from benchmarks.growth import GROWTH_METHOD, growth
 from benchmarks.measure import Figure, report
 from benchmarks.trials import CHURN, TABLE, served, variant
 from calm_service import Model
@@ -31,10 +31,11 @@ from tests.http_calls import ask, call, connect
 from tests.workers import Worker, start_worker, wait_until
 
 TITLE = "A worker under trial, over HTTP"
-METHOD = """The same small classifier is called with JSON over HTTP/1.1. Every answer is compared
+METHOD = f"""The same small classifier is called with JSON over HTTP/1.1. Every answer is compared
 with the scores that the model named in it gives in process. A caller tries again only after its
 connection breaks or the status is 503, and in the swap trial never. Under overload, 72 callers each
-send 10,000 rows and 11 MB of spaces, compressed. A bomb is 1 GiB of spaces, compressed to 1 MB."""
+send 10,000 rows and 11 MB of spaces, compressed. A bomb is 1 GiB of spaces, compressed to 1 MB.
+{GROWTH_METHOD}"""
 
 _SCORE, _INFER = "/v1/models/churn/score", "/v2/models/churn/infer"
 _RECORDS = TABLE.to_pylist()
@@ -250,13 +251,12 @@ def malformed(count: int) -> Figure:
 
 def soak(seconds: float) -> Figure:
     """Each round has new connections: good requests, bad ones, and one that is abandoned."""
-    tenths: list[list[int]] = [[] for _ in range(10)]
     large, requests = json.dumps({"rows": _RECORDS, "contributions": True}).encode(), _requests()
     with served() as (worker, path):
         # The worker's first measurement of drift imports what it needs.
         wait_until(lambda: call(worker, _SCORE, large) and worker.metric("calm_drift_rows"))
-        start = time.monotonic()
-        for turn in itertools.count():
+
+        def one_round(turn: int) -> None:
             with closing(connect(worker.address)) as connection:
                 for url, body, headers in [*requests, (_SCORE, large, {})]:
                     statuses = [ask(connection, url, b, headers).status for b in (body, body[:-1])]
@@ -266,14 +266,8 @@ def soak(seconds: float) -> Figure:
             if turn % 10 == 0:
                 variant(turn).save(path)
                 worker.http("/metrics")
-            tenth = int(10 * (time.monotonic() - start) / seconds)
-            tenths[min(tenth, 9)].append(_resident(worker))
-            if tenth >= 10:
-                break
-    early = statistics.median(next(sizes for sizes in tenths[1:] if sizes)) / 1e6
-    late = statistics.median(tenths[-1]) / 1e6
-    name = f"growth over {seconds:.0f} s, {turn + 1:,} rounds"
-    return Figure(name, f"{late:.1f} MB", f"{early:.1f} MB", 100 * (late / early - 1), 5, True, "%")
+
+        return growth(worker, one_round, seconds)
 
 
 if __name__ == "__main__":
